@@ -1,0 +1,1 @@
+"""The command line. No other folder imports Hydra."""

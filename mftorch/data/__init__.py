@@ -1,0 +1,1 @@
+"""Transitions, and reading and writing them."""

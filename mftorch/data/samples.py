@@ -1,0 +1,59 @@
+"""Transitions in the form that learners work on."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields, replace
+from typing import Any
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Samples:
+    """N encoded transitions: states are float64 rows, and actions are indices from 0."""
+
+    states: np.ndarray  # (N, D)
+    actions: np.ndarray  # (N,)
+    rewards: np.ndarray  # (N,)
+    next_states: np.ndarray  # (N, D)
+    terminated: np.ndarray  # (N,) from 0 to 1; a corrected sample may hold a probability
+    last: np.ndarray  # (N,) true where the next row does not continue this one
+    behaviour: np.ndarray | None = None  # (N, A) the acting policy's probabilities, where known
+
+    @classmethod
+    def independent(
+        cls,
+        states: np.ndarray,
+        actions: np.ndarray,
+        rewards: np.ndarray,
+        next_states: np.ndarray,
+        terminated: np.ndarray,
+    ) -> "Samples":
+        """Single steps that form no episodes."""
+        return cls(states, actions, rewards, next_states, terminated.astype(float), np.ones(len(states), bool))
+
+    @classmethod
+    def empty(cls, columns: int) -> "Samples":
+        states, none = np.zeros((0, columns)), np.zeros(0)
+        return cls.independent(states, none.astype(np.int64), none, states, none)
+
+    @classmethod
+    def join(cls, parts: Sequence["Samples"]) -> "Samples":
+        """The rows of all parts in order. The behaviour is kept only if every row has one."""
+        parts = [part for part in parts if len(part)] or parts[:1]
+        columns = ([getattr(part, field.name) for part in parts] for field in fields(cls))
+        joined: list[Any] = [None if any(x is None for x in c) else np.concatenate(c) for c in columns]
+        return cls(*joined)
+
+    def __len__(self) -> int:
+        return len(self.actions)
+
+    def __getitem__(self, rows: np.ndarray | slice) -> "Samples":
+        return replace(self, **{name: values[rows] for name, values in self.arrays().items()})
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        return {name: values for name, values in vars(self).items() if values is not None}
+
+    @property
+    def episode(self) -> np.ndarray:
+        """(N,) the number of each row's episode, from 0."""
+        return np.cumsum(self.last) - self.last

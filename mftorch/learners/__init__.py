@@ -1,0 +1,1 @@
+"""The learners, over one loop: collect, update, evaluate, log."""

@@ -1,0 +1,251 @@
+"""The loop that every learner shares: collect, update, evaluate, log."""
+
+import warnings
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import asdict
+from os import PathLike
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from mftorch.data.layout import Layout
+from mftorch.data.samples import Samples
+from mftorch.data.tables import read_transitions
+from mftorch.data.transitions import Transitions
+from mftorch.errors import InputError, MftorchWarning
+from mftorch.estimators.returns import iterations_for, value_bounds
+from mftorch.learners.iteration import greedy_targets, iterate
+from mftorch.learners.policies import epsilon_greedy
+from mftorch.models.devices import choose_device
+from mftorch.models.network import Network
+from mftorch.models.q_function import ActionValues, Design, QFunction
+from mftorch.settings import LearnerSettings, checked
+from mftorch.tasks.budget import Budget, Ledger
+from mftorch.tasks.experience import Experience
+from mftorch.tasks.system import System
+from mftorch.tasks.task import Task
+
+Metrics = dict[str, float | np.ndarray]  # an array is shown as a histogram
+
+_LEAST_ROUND_STEPS = 40
+_COLLECT, _UPDATE, _EVALUATE = range(3)
+
+
+class Learner(ABC):
+    """Learns action values for `task`. `settings` are the fields of the class's `Settings`.
+
+    A subclass implements `update`. Every random stream is derived from `seed` and a counter, so a learner
+    that was saved and loaded continues exactly as it would have.
+    """
+
+    name: ClassVar[str]
+    Settings: ClassVar[type[LearnerSettings]] = LearnerSettings
+    starts_from_cheap_data: ClassVar[bool] = False  # otherwise the first round acts uniformly
+    settings: Any
+
+    def __init__(self, task: Task, q: QFunction | None = None, seed: int = 0, device: str = "cpu", **settings: Any):
+        if not isinstance(task, Task):
+            raise InputError(f"A learner takes a mftorch.Task, not {type(task).__name__}: use Task(high=...).")
+        if not (q is None or isinstance(q, QFunction)):
+            raise InputError(f"q must be a Q-function such as mftorch.Network(network=...), not {type(q).__name__}.")
+        self.task, self.q = task, q or Network()
+        self.seed, self.device = checked("seed", seed, int, 0), choose_device(device)
+        self.settings = self.Settings.of(type(self).__name__, settings)
+        self.q.check(task.layout)
+        self.experience = Experience(len(task.layout), len(task.actions))
+        self.experience.extend(task.target)
+        self.ledger = Ledger()
+        self.values: ActionValues | None = None
+        self.usable = np.ones(len(task.actions), bool)  # false for an action that no log holds
+        self.metrics: Metrics = {}  # of the latest round
+        self.history: list[dict[str, float]] = []  # the scalar metrics of every round
+
+    @abstractmethod
+    def update(self, rng: np.random.Generator) -> ActionValues:
+        """Fit action values to everything held. Entries added to `self.metrics` are logged."""
+
+    def prepare(self) -> None:  # noqa: B027
+        """Do whatever can fail or help before an expensive step is spent. Called before each learn and fit."""
+
+    def explore(self, values: Tensor) -> Tensor:
+        """(N, A) the probabilities with which to act while collecting. Illegal actions have the value -inf."""
+        return epsilon_greedy(values, self.settings.epsilon)
+
+    def targets(self, rewards: Tensor, discounts: Tensor, next_values: Tensor) -> Tensor:
+        """(N,) one-step targets. `discounts` is 0 at terminal steps; `next_values` is (N, A)."""
+        return greedy_targets(rewards, discounts, next_values)
+
+    def learn(
+        self,
+        episodes: int | None = None,
+        steps: int | None = None,
+        callback: Callable[[Self], object] | None = None,
+    ) -> Self:
+        """Spend this many more high-fidelity episodes or steps, whichever runs out first.
+
+        `callback` is called with the learner after each round.
+        """
+        self._high("learn")
+        budget = Budget.beyond(self.ledger, episodes, steps)
+        self.prepare()
+        cheap_first = self.has_cheap_data and (self.starts_from_cheap_data or budget.spent(self.ledger))
+        if self.values is None and (len(self.target) or cheap_first):
+            self._round({}, callback)
+        while not budget.spent(self.ledger):
+            self._round(self._collect(budget), callback)
+        return self
+
+    def fit(self) -> Self:
+        """Train on what the learner holds, without touching the high-fidelity environment."""
+        self.prepare()
+        if not len(self.target) and not self.has_cheap_data:
+            raise InputError("There is nothing to fit. Call learn(), or hand over logs with observe().")
+        self._round({}, None)
+        return self
+
+    def observe(self, transitions: Transitions | str | PathLike[str]) -> Self:
+        """Add high-fidelity transitions that were gathered elsewhere."""
+        given = read_transitions(transitions) if isinstance(transitions, str | PathLike) else transitions
+        self.experience.extend(self.task.encode(given))
+        return self
+
+    def q_values(self, observations: Any) -> np.ndarray:
+        """One column an action: (A,) for one observation, (N, A) for a batch. Illegal actions have -inf."""
+        states, single = self.task.observations.encode(observations)
+        values = self.legal_values(states, self._trained())
+        return values[0] if single else values
+
+    def predict(self, observations: Any) -> Any:
+        """The greedy action, as the environment takes it, for one observation or for each of a batch."""
+        best = self.q_values(observations).argmax(-1)
+        return self.task.actions.values[best] if best.ndim else self.task.actions.decode(best)
+
+    def evaluate(self, episodes: int) -> np.ndarray:
+        """The greedy policy's score in each of `episodes` high-fidelity episodes, which never feed learning."""
+        high, values, choices = self._high("evaluate"), self._trained(), np.eye(len(self.task.actions))
+        played = high.episodes(
+            lambda states: choices[self.legal_values(states, values).argmax(1)],
+            checked("episodes", episodes, int, 1),
+            np.random.default_rng([self.seed, _EVALUATE]),
+            test=True,
+        )
+        self.ledger.eval_steps += len(played)
+        return self.task.scores(played)
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write the policy, the expensive samples and the counters. `mftorch.load` reads them."""
+        from mftorch.learners.checkpoint import save
+
+        save(self, path)
+
+    def state_dict(self) -> dict[str, Any]:
+        """What a subclass needs in order to continue, as tensors, NumPy arrays and plain values."""
+        return {}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:  # noqa: B027
+        """Take back what `state_dict` gave. Arrays come back as tensors."""
+
+    @property
+    def target(self) -> Samples:
+        """Every high-fidelity sample held."""
+        return self.experience.samples
+
+    @property
+    def has_cheap_data(self) -> bool:
+        return False
+
+    def allowed(self, states: np.ndarray) -> np.ndarray:
+        return self.task.allowed(states) & self.usable
+
+    def legal_values(self, states: np.ndarray, values: ActionValues | None) -> np.ndarray:
+        """(N, A) the `values` of the states, or zeros, with minus infinity for illegal actions."""
+        allowed = self.allowed(states)
+        if not (possible := allowed.any(1)).all():
+            stuck = self.task.observations.decode(states[possible.argmin()])
+            raise InputError(f"action_mask leaves no action that there is data for at the observation {stuck}.")
+        return np.where(allowed, 0.0 if values is None else values(states), -np.inf)
+
+    def design(
+        self, samples: Samples, weights: np.ndarray, rng: np.random.Generator, layout: Layout | None = None
+    ) -> Design:
+        """The regression on `samples` that asks for the values of their next states."""
+        iterations = self.settings.iterations or iterations_for(self.task.gamma, len(samples))
+        rows = (samples.states, samples.actions, weights, samples.next_states)
+        return Design(layout or self.task.layout, len(self.task.actions), *rows, iterations, rng, self.device)
+
+    def tensors(self, samples: Samples) -> tuple[Tensor, Tensor]:
+        """The (N,) rewards and discounts. Only a true ending stops the discounted sum; a time limit does not."""
+        discounts = self.task.gamma * (1 - samples.terminated)
+        return torch.tensor(samples.rewards, device=self.device), torch.tensor(discounts, device=self.device)
+
+    def tail(self, samples: Samples) -> float:
+        return 0.0 if samples.terminated.any() or self.task.gamma == 1 else 1 / (1 - self.task.gamma)
+
+    def fitted_q_iteration(
+        self, samples: Samples, weights: np.ndarray, rng: np.random.Generator, layout: Layout | None = None
+    ) -> ActionValues:
+        """Weighted fitted Q-iteration. `layout` is that of the samples, where it is not the task's."""
+        samples, weights = samples[weights > 0], weights[weights > 0]
+        design = self.design(samples, weights, rng, layout)
+        rewards, discounts = self.tensors(samples)
+        low, high = value_bounds(rewards, discounts, self.task.gamma, design.iterations)
+        start = np.zeros((len(samples), design.action_count))
+        allowed = self.allowed(samples.next_states) if design.layout is self.task.layout else start == 0
+
+        def backup(next_values: Tensor) -> Tensor:
+            return self.targets(rewards, discounts, next_values).clamp(low, high)
+
+        values, self.metrics["train/loss"] = iterate(self.q, design, backup, start, allowed, tail=self.tail(samples))
+        return values
+
+    def mark_usable(self, actions: np.ndarray) -> None:
+        """With no environment to try them in, actions that are not among `actions` are never chosen."""
+        if self.task.high is None:
+            self.usable = np.bincount(actions, minlength=len(self.usable)) > 0
+            if unseen := [self.task.actions.labels[index] for index in np.flatnonzero(~self.usable)]:
+                message = f"No data holds the action {'; '.join(unseen)}, so the policy will never choose it."
+                warnings.warn(message, MftorchWarning, 2)
+
+    def _collect(self, budget: Budget) -> Metrics:
+        """One round of episodes. Unless their number is set, a round adds half of the steps held."""
+        high, ledger, size = self._high("learn"), self.ledger, self.settings.round_episodes
+        held, first_step, first_episode = len(self.target), ledger.high_steps, ledger.high_episodes
+        wanted = Budget(np.inf, first_step + max(held / 2, _LEAST_ROUND_STEPS))
+        wanted = wanted if size is None else Budget(first_episode + size, np.inf)
+
+        def policy(states: np.ndarray) -> np.ndarray:
+            return self.explore(torch.from_numpy(self.legal_values(states, self.values))).numpy()
+
+        while not (budget.spent(ledger) or wanted.spent(ledger)):
+            rng = np.random.default_rng([self.seed, _COLLECT, ledger.high_episodes])
+            try:
+                for count, step in enumerate(high.episode(policy, rng, budget.steps - ledger.high_steps, ledger.high_steps)):
+                    self.experience.append(step)
+                    ledger.high_steps += 1
+                    ledger.high_episodes += count == 0
+            finally:
+                self.experience.end_episode()
+        new = self.target[held:]
+        count = new.last.sum()
+        return {"rollout/ep_rew_mean": new.rewards.sum() / count, "rollout/ep_len_mean": len(new) / count}
+
+    def _round(self, metrics: Metrics, callback: Callable[[Self], object] | None) -> None:
+        self.metrics = metrics
+        self.values = self.update(np.random.default_rng([self.seed, _UPDATE, len(self.history)]))
+        self.metrics |= {f"budget/{name}": count for name, count in asdict(self.ledger).items()}
+        self.history.append({name: float(value) for name, value in self.metrics.items() if np.ndim(value) == 0})
+        if callback is not None:
+            callback(self)
+
+    def _high(self, method: str) -> System:
+        if self.task.high is None:
+            raise InputError(f"{method}() needs a high-fidelity environment, and this task has none. Logs need fit().")
+        return self.task.high
+
+    def _trained(self) -> ActionValues:
+        if self.values is None:
+            raise InputError("The learner has not been trained. Call learn() or fit() first.")
+        return self.values

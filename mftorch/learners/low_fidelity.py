@@ -1,0 +1,88 @@
+"""What MFMC keeps of one simulator: samples that cover it, and its repeats of every high-fidelity step."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from mftorch.data.samples import Samples
+from mftorch.models.calibration import Calibration
+from mftorch.models.outcomes import StepSpace, can_model
+from mftorch.models.scaling import Scaling
+from mftorch.settings import MFMCSettings
+from mftorch.tasks.budget import Ledger
+from mftorch.tasks.exploration import explore
+from mftorch.tasks.simulator import Simulator
+from mftorch.tasks.system import Policy
+
+_COVER_SHARE = 0.7  # of the training samples; the rest follow the current policy
+
+
+@dataclass
+class Calibrated:
+    """A simulator as it stands in this round. All states are its own."""
+
+    owner: "LowFidelity"
+    move: Callable[[Samples], Samples]
+    paired: Samples  # the calibrated draws for each high-fidelity step in turn
+    mismatch: float  # how badly they still predict those steps
+
+
+class LowFidelity:
+    def __init__(self, simulator: Simulator, settings: MFMCSettings, device: torch.device):
+        self.simulator, self.settings, self.device = simulator, settings, device
+        self.layout = simulator.observations.layout
+        self.cover = self.paired = Samples.empty(len(self.layout))
+
+    def calibrated(self, target: Samples, uniform: Policy, ledger: Ledger, rng: np.random.Generator) -> Calibrated:
+        """Repeat the new steps of `target`, which is in the simulator's states, and learn the discrepancy."""
+        simulator, draws = self.simulator, self.settings.draws
+        if not len(self.cover):
+            self.cover = explore(simulator, uniform, int(_COVER_SHARE * self.settings.low_steps), rng)
+            ledger.low_steps += len(self.cover)
+        if len(new := target[len(self.paired) // draws :]):
+            repeats = simulator.sample(new.states.repeat(draws, 0), new.actions.repeat(draws), rng)
+            self.paired = Samples.join([self.paired, repeats])
+            ledger.low_steps += len(repeats)
+        if not len(target):
+            return Calibrated(self, lambda samples: samples, self.paired, 0.0)
+        scaling = Scaling.of(self.layout, np.concatenate([self.cover.states, target.states]))
+        move: Callable[[Samples], Samples] = lambda samples: samples  # noqa: E731
+        if self.settings.calibrate and can_model(self.layout):
+            space = StepSpace(scaling, simulator.actions.coordinates, self.device)
+            move = Calibration(space, target, self.paired, Samples.join([self.cover, self.paired]), rng)
+        paired = move(self.paired)
+        return Calibrated(self, move, paired, _mismatch(target, self.paired, scaling))
+
+    def training(self, policy: Policy | None, visited: np.ndarray, ledger: Ledger, rng: np.random.Generator) -> Samples:
+        """The covering samples, and fresh ones where `policy` and the high-fidelity episodes go."""
+        if policy is None:
+            return self.cover
+        steps = self.settings.low_steps - len(self.cover)
+        fresh = explore(self.simulator, policy, steps, rng, visited if len(visited) else None, repeat=0)
+        ledger.low_steps += len(fresh)
+        return Samples.join([self.cover, fresh])
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"cover": self.cover.arrays(), "paired": self.paired.arrays()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.cover, self.paired = (Samples(**{k: v.numpy() for k, v in state[x].items()}) for x in ("cover", "paired"))
+
+
+def _mismatch(target: Samples, paired: Samples, scaling: Scaling) -> float:
+    """The squared error of the draws' mean reward and next state, each relative to how much it varies."""
+
+    def outcomes(samples: Samples) -> list[np.ndarray]:
+        change = scaling(samples.next_states) - scaling(samples.states)
+        return [samples.rewards[:, None], samples.terminated[:, None], change]
+
+    rows = min(len(target), 2000)
+    draws = len(paired) // len(target)
+    total = 0.0
+    for real, simulated in zip(outcomes(target[-rows:]), outcomes(paired[-rows * draws :]), strict=True):
+        error = ((real - simulated.reshape(rows, draws, -1).mean(1)) ** 2).mean()
+        total += error / (error + real.var(0).mean() + 1e-100)
+    return total

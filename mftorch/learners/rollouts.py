@@ -1,0 +1,49 @@
+"""Source samples from an environment."""
+
+import numpy as np
+import torch
+
+from mftorch.data.samples import Samples
+from mftorch.errors import InputError
+from mftorch.learners.fqi import FQI
+from mftorch.learners.policies import epsilon_greedy
+from mftorch.models.q_function import ActionValues
+from mftorch.tasks.exploration import explore
+from mftorch.tasks.simulator import Simulator
+from mftorch.tasks.sources import Rollout
+from mftorch.tasks.system import Policy
+from mftorch.tasks.task import Task
+
+_TRAINING_STEPS = 12_000
+
+
+def roll_out(rollout: Rollout, source: Simulator, task: Task) -> tuple[Samples, int]:
+    """The source's samples, and the steps that it took to get them."""
+    rng, learner = np.random.default_rng(rollout.seed), FQI(task)
+
+    def greedy(values: ActionValues | None) -> Policy:
+        return lambda states: epsilon_greedy(torch.from_numpy(learner.legal_values(states, values)), 0).numpy()
+
+    def play(policy: Policy, steps: int) -> Samples:
+        parts: list[Samples] = []
+        while (left := steps - sum(map(len, parts))) > 0:
+            parts.append(source.episodes(policy, max(1, left // (source.horizon or left)), rng))
+        return Samples.join(parts)
+
+    def cover(steps: int) -> tuple[Samples, int]:
+        try:
+            spent = source.check(greedy(None))
+        except InputError:
+            return play(greedy(None), steps), 0
+        return explore(source, greedy(None), steps, rng), spent
+
+    policy, spent = greedy(None), 0
+    if rollout.policy == "explore":
+        samples, spent = cover(rollout.steps)
+        return samples, spent + len(samples)
+    if rollout.policy == "learned":
+        training, spent = cover(_TRAINING_STEPS)
+        policy = greedy(learner.fitted_q_iteration(training, np.ones(len(training)), rng))
+        spent += len(training)
+    samples = source.episodes(policy, rollout.episodes, rng) if rollout.episodes else play(policy, rollout.steps)
+    return samples, spent + len(samples)

@@ -1,0 +1,1 @@
+"""Q-functions and Gaussian processes."""

@@ -1,0 +1,27 @@
+"""A simulator's discrepancy, learned from high-fidelity steps that it has repeated."""
+
+import numpy as np
+
+from mftorch.data.samples import Samples
+from mftorch.models.gp import GaussianProcess
+from mftorch.models.outcomes import StepSpace, without_rounding
+from mftorch.models.termination import Termination
+
+
+class Calibration:
+    """`paired` holds the simulator's draws for each row of `target` in turn. `reference` holds any of its steps."""
+
+    def __init__(self, space: StepSpace, target: Samples, paired: Samples, reference: Samples, rng: np.random.Generator):
+        self.space, self.seen = space, target.rewards
+        self.lowest = min(target.rewards.min(), reference.rewards.min())
+        outcomes = space.outcomes(target)
+        gaps = outcomes - space.outcomes(paired).reshape(len(target), -1, outcomes.shape[1]).mean(1)
+        inputs = space.inputs(target.states, target.actions)
+        self.gp = GaussianProcess(inputs, without_rounding(gaps, outcomes), rng, space.device)
+        self.termination = Termination(reference, space.scaling, rng, space.device)
+        self.termination.observe(target, rng)
+
+    def __call__(self, samples: Samples) -> Samples:
+        """The simulator's `samples`, moved toward what the high-fidelity system would have done."""
+        shift = self.gp.mean(self.space.inputs(samples.states, samples.actions))
+        return self.space.moved(samples, shift, self.termination, self.seen, self.lowest)

@@ -1,0 +1,18 @@
+"""Where the models run."""
+
+import re
+
+import torch
+
+from mftorch.errors import InputError
+
+
+def choose_device(name: str | torch.device) -> torch.device:
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    if not re.fullmatch(r"cpu|cuda(:\d+)?", str(name)):
+        raise InputError(f"device must be cpu, cuda or auto, not {name!r}.")
+    device = torch.device(name)
+    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
+        raise InputError(f"device={name} was asked for, but PyTorch finds no such GPU. Use device=cpu or device=auto.")
+    return device

@@ -1,0 +1,96 @@
+"""The features under a neural Q-function's last layer."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from mftorch.data.layout import Layout
+from mftorch.errors import InputError
+from mftorch.models.points import farthest_points
+from mftorch.models.q_function import Design
+from mftorch.models.scaling import Scaling
+
+_ROWS_PER_CENTRE = 6
+_MOST_EXACT_STATES = 1024
+
+
+@dataclass
+class Features:
+    """Normalised radial basis features, which are local, followed by a network's, which generalise."""
+
+    scaling: Scaling
+    centres: Tensor  # (K, inputs)
+    width: float
+    exact: bool  # every state seen has a feature of its own
+    body: nn.Module
+    body_mean: Tensor | None = None  # None until the network has been trained
+    body_scale: Tensor | None = None
+
+    def __post_init__(self) -> None:
+        self._slopes = self.centres.T / self.width**2
+        self._offsets = -0.5 * self.centres.square().sum(1) / self.width**2
+
+    @classmethod
+    def covering(cls, design: Design, most: int, body: Callable[[int, int], nn.Module]) -> "Features":
+        """Features whose centres cover the design's states."""
+        scaling = Scaling.of(design.layout, design.states)
+        states = design.states[design.rng.permutation(len(design.states))[:30_000]]
+        distinct = np.unique(states, axis=0) if len(design.layout) <= 64 else states
+        repeated = design.layout.discrete.all() or len(distinct) <= len(states) / _ROWS_PER_CENTRE
+        exact = bool(repeated and len(distinct) <= _MOST_EXACT_STATES)
+        points = torch.as_tensor(scaling(distinct if exact else states[:4000]), device=design.device).float()
+        centres = points
+        if not exact:
+            centres = points[farthest_points(points, max(1, min(most, len(states) // _ROWS_PER_CENTRE)))]
+            for _ in range(2):
+                nearest = torch.cdist(points, centres).argmin(1)
+                members = nn.functional.one_hot(nearest, len(centres)).to(points)
+                centres = (centres + members.T @ points) / (1 + members.sum(0))[:, None]
+        width = 1.0
+        if len(centres) > 1:
+            gaps = torch.cdist(centres.double(), centres.double()).kthvalue(2).values
+            width = max(float(0.2 * gaps.min() if exact else 0.7 * gaps.median()), 5e-3)
+        network = body(scaling.width, int(design.rng.integers(2**62)))
+        return cls(scaling, centres, width, exact, network.to(design.device).eval())
+
+    def inputs(self, states: np.ndarray) -> Tensor:
+        return torch.as_tensor(self.scaling(states), dtype=torch.float32, device=self.centres.device)
+
+    def __call__(self, inputs: Tensor) -> Tensor:
+        closeness = torch.addmm(self._offsets, inputs, self._slopes)
+        # The floor keeps products of features clear of subnormal numbers, which are many times slower.
+        local = (closeness - closeness.amax(1, keepdim=True)).clamp_(min=-20).softmax(1)
+        if self.body_mean is None:
+            return local
+        return torch.cat([local, (self.body(inputs) - self.body_mean) * self.body_scale], 1)
+
+    @torch.no_grad()
+    def standardise(self, inputs: Tensor) -> None:
+        """Give the trained network's features mean 0 and a total variance of 1."""
+        outputs = self.body.eval()(inputs)
+        self.body_mean = outputs.mean(0)
+        self.body_scale = outputs.var(0, correction=0).sum().clamp(min=1e-6).rsqrt()
+
+    def state_dict(self) -> dict[str, Any]:
+        kept = ("centres", "width", "exact", "body_mean", "body_scale")
+        return {name: getattr(self, name) for name in kept} | {
+            "scaling": [torch.tensor(self.scaling.centre), torch.tensor(self.scaling.scale)],
+            "body": dict(self.body.state_dict()),
+        }
+
+    @classmethod
+    def restore(
+        cls, state: dict[str, Any], layout: Layout, body: Callable[[int], nn.Module], device: torch.device
+    ) -> "Features":
+        scaling = Scaling(layout, *(part.numpy() for part in state["scaling"]))
+        network = body(scaling.width)
+        try:
+            network.load_state_dict(state["body"])
+        except RuntimeError as error:
+            raise InputError(f"The network is not the one that was saved: {error}") from None
+        moved = {name: value.to(device) if isinstance(value, Tensor) else value for name, value in state.items()}
+        return cls(**moved | {"scaling": scaling, "body": network.to(device).eval()})

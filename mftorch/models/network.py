@@ -1,0 +1,179 @@
+"""The neural Q-function: a network's features and radial basis features, under one linear layer."""
+
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, fields
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from mftorch.data.layout import Layout
+from mftorch.errors import InputError
+from mftorch.models.features import Features
+from mftorch.models.last_layer import Head, LastLayer
+from mftorch.models.q_function import ActionValues, Design, QFunction, Regression
+from mftorch.models.scaling import Scaling
+from mftorch.settings import NetworkSettings
+
+_CHUNK_ROWS = 4096
+# The network is trained when these shares of the iterations are done.
+_PASSES = (1 / 3, 1 / 2, 2 / 3, 5 / 6)
+
+
+class Network(QFunction):
+    """Gradient steps train the network's features. The last layer is solved in closed form, which makes
+    the hundreds of Bellman iterations between them cheap.
+
+    `network` takes the number of inputs and returns a module from (N, inputs) standardised states to (N, F)
+    features, for any F. The default has two hidden layers. See NetworkSettings for the other options.
+    """
+
+    name = "network"
+
+    def __init__(self, network: Callable[[int], nn.Module] | None = None, **settings: Any):
+        if isinstance(network, nn.Module) or not (network is None or callable(network)):
+            raise InputError("network must be a class or function that takes the number of inputs and makes a module.")
+        self.network = network
+        self.settings = NetworkSettings.of(type(self).__name__, settings)
+
+    def loss(self, predictions: Tensor, targets: Tensor) -> Tensor:
+        """The loss of each entry, for standardised (N, 2) values and advantages."""
+        return (predictions - targets).square()
+
+    def body(self, inputs: int, seed: int = 0) -> nn.Module:
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(seed)
+            if self.network is not None:
+                return self.network(inputs).float()
+            width = self.settings.width
+            return nn.Sequential(nn.Linear(inputs, width), nn.SiLU(), nn.Linear(width, width), nn.SiLU()).float()
+
+    def check(self, layout: Layout) -> None:
+        inputs = Scaling(layout, np.zeros(len(layout)), np.ones(len(layout))).width
+        try:
+            shape = self.body(inputs).eval()(torch.zeros(2, inputs, dtype=torch.float32)).shape
+        except (TypeError, RuntimeError, AttributeError) as error:
+            raise InputError(f"network({inputs}) must make a module that takes (N, {inputs}) inputs: {error}") from error
+        if len(shape) != 2 or shape[0] != 2:
+            raise InputError(f"The network must return (N, features), but gave {tuple(shape)} for N = 2.")
+
+    def regression(self, design: Design, like: ActionValues | None = None) -> Regression:
+        return _Regression(self, design, like.features if isinstance(like, NetworkValues) else None)
+
+    def mean_regression(self, design: Design) -> Regression:
+        return _MeanRegression(self, design, None)
+
+    def restore(self, state: dict[str, Any], layout: Layout, device: torch.device) -> ActionValues:
+        features = Features.restore(state["features"], layout, self.body, device)
+        head = Head(**{item.name: state["head"][item.name].to(device) for item in fields(Head)})
+        return NetworkValues(features, head, state["offset"])
+
+    def options(self) -> dict[str, Any]:
+        return asdict(self.settings)
+
+
+@dataclass
+class NetworkValues(ActionValues):
+    features: Features
+    head: Head
+    offset: float
+
+    @torch.inference_mode()
+    def __call__(self, states: np.ndarray) -> np.ndarray:
+        values = np.empty((len(states), len(self.head.roots)))
+        for start in range(0, len(states), _CHUNK_ROWS):
+            features = self.features(self.features.inputs(states[start : start + _CHUNK_ROWS]))
+            values[start : start + _CHUNK_ROWS] = self.head(features, self.head.leverage(features)).cpu().numpy()
+        return values + self.offset
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"features": self.features.state_dict(), "head": vars(self.head), "offset": self.offset}
+
+
+class _Regression(Regression):
+    def __init__(self, kind: Network, design: Design, features: Features | None):
+        self.kind, self.design, self.count = kind, design, 0
+        settings, device = kind.settings, design.device
+        keep = features is not None or not settings.steps
+        self.passes = set() if keep else {int(share * design.iterations) for share in _PASSES}
+        self.features = features or Features.covering(design, settings.centres, kind.body)
+        # The rows are sorted by action, so that each action's rows are one block.
+        order = np.argsort(design.actions, kind="stable")
+        self.order, self.actions = (torch.as_tensor(x, device=device) for x in (order, design.actions[order]))
+        self.weights = torch.as_tensor(design.weights[order] / design.weights.mean(), device=device).float()
+        self.sizes = np.bincount(design.actions, minlength=design.action_count).tolist()
+        self.inputs, self.queries = self.features.inputs(design.states[order]), self.features.inputs(design.queries)
+        self.training: tuple[Tensor, Tensor, torch.optim.Optimizer] | None = None
+        self._prepare()
+
+    @torch.no_grad()
+    def _prepare(self) -> None:
+        caution = 0.0 if self.features.exact else self.kind.settings.caution
+        local = len(self.features.centres)
+        self.layer = LastLayer(self._features(self.inputs), self.sizes, self.weights, local, caution)
+        self.query_features = self._features(self.queries)
+        self.leverage: Tensor | None = None
+
+    def _leverage(self) -> Tensor:
+        return torch.cat([self.head.leverage(part) for part in self.query_features.split(_CHUNK_ROWS)])
+
+    def _features(self, inputs: Tensor) -> Tensor:
+        result = inputs.new_empty(len(inputs), self.features(inputs[:1]).shape[1])
+        for part, rows in zip(result.split(_CHUNK_ROWS), inputs.split(_CHUNK_ROWS), strict=True):
+            part.copy_(self.features(rows))
+        return result
+
+    def fit(self, targets: Tensor) -> Tensor:
+        targets = targets[self.order]
+        if self.count in self.passes:
+            self._train(targets)
+            del self.layer, self.query_features
+            self._prepare()
+        self.count += 1
+        measure = self.leverage is None or self.count % 10 == 0 or self.count == self.design.iterations
+        self.head = self.layer.solve(targets, measure)
+        if self.leverage is None:
+            self.leverage = self._leverage()
+        return self.head(self.query_features, self.leverage)
+
+    def result(self, offset: float = 0.0) -> ActionValues:
+        return NetworkValues(self.features, self.head, offset)
+
+    @torch.enable_grad()
+    def _train(self, targets: Tensor) -> None:
+        """Teach the network each state's value and each target's lead over it, both at unit scale.
+
+        Where values are large and action gaps small, features trained on the targets alone miss the gaps.
+        """
+        settings, body, device = self.kind.settings, self.features.body, self.design.device
+        head = self.layer.solve(targets, measure=False)
+        values = head.linear(self.layer.features).amax(1)
+        goals = torch.stack([values, targets - values], 1)
+        goals = ((goals - goals.mean(0)) / goals.std(0, correction=0).clamp(min=1e-6 * head.spread)).float()
+        generator = torch.Generator().manual_seed(int(self.design.rng.integers(2**62)))
+        if self.training is None:
+            size = (body(self.inputs[:1]).shape[1], self.design.action_count + 1)
+            weight = (torch.randn(size, generator=generator, dtype=torch.float32) / (3 * size[0]) ** 0.5).to(device)
+            bias = weight.new_zeros(size[1])
+            trained = [weight.requires_grad_(), bias.requires_grad_(), *body.parameters()]
+            self.training = weight, bias, torch.optim.Adam(trained, fused=True)
+        weight, bias, optimiser = self.training
+        columns = torch.stack([torch.full_like(self.actions, -1) % len(bias), self.actions], 1)
+        chances = self.weights.double().cumsum(0)
+        draws = torch.rand(settings.steps, settings.batch_size, generator=generator, dtype=torch.float64).to(device)
+        with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
+            torch.default_generator.manual_seed(generator.initial_seed())
+            body.train()
+            for step, rows in enumerate(torch.searchsorted(chances, draws * chances[-1])):
+                optimiser.param_groups[0]["lr"] = settings.learning_rate * min(1, 2 - 2 * step / settings.steps)
+                predictions = torch.addmm(bias, body(self.inputs[rows]), weight).gather(1, columns[rows])
+                optimiser.zero_grad()
+                self.kind.loss(predictions, goals[rows]).mean().backward()
+                optimiser.step()
+        self.features.standardise(self.inputs[:: max(1, len(self.inputs) // _CHUNK_ROWS)])
+
+
+class _MeanRegression(_Regression):
+    def _leverage(self) -> Tensor:
+        return torch.zeros_like(self.queries[:, :1])

@@ -1,0 +1,74 @@
+"""The interface between learners and Q-functions."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from mftorch.data.layout import Layout
+
+
+@dataclass(frozen=True)
+class Design:
+    """The part of a weighted regression that stays the same while its targets are iterated."""
+
+    layout: Layout
+    action_count: int
+    states: np.ndarray  # (N, D)
+    actions: np.ndarray  # (N,)
+    weights: np.ndarray  # (N,) positive
+    queries: np.ndarray  # (M, D) the states whose values the next targets need
+    iterations: int  # how often `fit` will be called
+    rng: np.random.Generator
+    device: torch.device
+
+
+class ActionValues(ABC):
+    """A fitted Q-function."""
+
+    @abstractmethod
+    def __call__(self, states: np.ndarray) -> np.ndarray:
+        """(N, A) float64 values of the (N, D) states."""
+
+    @abstractmethod
+    def state_dict(self) -> dict[str, Any]:
+        """Tensors and plain values from which `QFunction.restore` rebuilds this."""
+
+
+class Regression(ABC):
+    """A fit in progress. It can prepare once whatever depends on the design alone."""
+
+    @abstractmethod
+    def fit(self, targets: Tensor) -> Tensor:
+        """Fit the (N,) targets, and return the (M, A) values of the design's queries."""
+
+    @abstractmethod
+    def result(self, offset: float = 0.0) -> ActionValues:
+        """The last fit, with `offset` added to every value."""
+
+
+class QFunction(ABC):
+    """A kind of Q-function with its options. It holds nothing fitted, so learners can share one."""
+
+    name: ClassVar[str]
+
+    @abstractmethod
+    def regression(self, design: Design, like: ActionValues | None = None) -> Regression:
+        """Start a fit. `like` is an earlier fit on the same space, whose representation may be kept."""
+
+    def mean_regression(self, design: Design) -> Regression:
+        """Start a fit of plain conditional means, with none of the caution that values need."""
+        return self.regression(design)
+
+    @abstractmethod
+    def restore(self, state: dict[str, Any], layout: Layout, device: torch.device) -> ActionValues: ...
+
+    @abstractmethod
+    def options(self) -> dict[str, Any]:
+        """Plain keyword arguments that rebuild this."""
+
+    def check(self, layout: Layout) -> None:  # noqa: B027
+        """Raise InputError if states of this layout cannot be fitted."""

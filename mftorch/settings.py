@@ -1,0 +1,89 @@
+"""Every option and its default. The Python API and the Hydra configs both read them from here.
+
+This module imports nothing heavy, so that `mftorch --help` is quick.
+"""
+
+import math
+import operator
+from dataclasses import dataclass, field, fields
+from numbers import Integral, Real
+from typing import Any, Self
+
+from mftorch.errors import InputError, suggestion
+
+GAMMA = 0.99
+
+
+def option(default: Any, low: float, high: float = math.inf, kind: type | None = None) -> Any:
+    """A numeric field with its range. None is allowed where it is the default."""
+    return field(default=default, metadata={"range": (low, high), "kind": kind or type(default)})
+
+
+def checked(name: str, value: Any, kind: type, low: float, high: float = math.inf) -> Any:
+    """`value` as a plain int or float from `low` to `high`."""
+    if isinstance(value, bool) or not isinstance(value, Integral if kind is int else Real) or not low <= value <= high:  # type: ignore[operator]
+        limits = f"at least {low:g}" if high == math.inf else f"from {low:g} to {high:g}"
+        raise InputError(f"{name} must be {'a whole number' if kind is int else 'a number'} {limits}, not {value!r}.")
+    return operator.index(value) if kind is int else float(value)  # type: ignore[arg-type]
+
+
+@dataclass
+class Options:
+    """Options that check their own names and ranges."""
+
+    @classmethod
+    def of(cls, owner: str, given: dict[str, Any]) -> Self:
+        names = [item.name for item in fields(cls)]
+        for name in given.keys() - names:
+            raise InputError(f"{owner} has no option '{name}'. {suggestion(name, names)}")
+        return cls(**given)
+
+    def __post_init__(self) -> None:
+        for item in fields(self):
+            value = getattr(self, item.name)
+            if isinstance(item.default, bool) and not isinstance(value, bool):
+                raise InputError(f"{item.name} must be true or false, not {value!r}.")
+            if "range" in item.metadata and not (value is None and item.default is None):
+                setattr(self, item.name, checked(item.name, value, item.metadata["kind"], *item.metadata["range"]))
+
+
+@dataclass
+class LearnerSettings(Options):
+    epsilon: float = option(0.1, 0, 1)  # chance of a random action while collecting
+    round_episodes: int | None = option(None, 1, kind=int)  # None: each round adds half of what is held
+    iterations: int | None = option(None, 1, kind=int)  # Bellman iterations a fit; None follows gamma
+
+
+@dataclass
+class FQISettings(LearnerSettings):
+    fill: int = option(14_000, 0)  # moved copies of the samples bring a smaller set up to this size
+
+
+@dataclass
+class IWFQISettings(FQISettings):
+    correct: bool = True  # move source samples toward the target before weighing them
+    weigh: bool = True  # false gives every source sample the weight 1
+    max_weight: float = option(10.0, 1)
+
+
+@dataclass
+class MCSettings(LearnerSettings):
+    trace: float = option(0.9, 0, 1)  # the lambda of the lambda-returns
+
+
+@dataclass
+class MFMCSettings(MCSettings):
+    low_steps: int = option(20_000, 100)  # simulator steps that a fit trains on
+    draws: int = option(8, 1)  # simulator calls paired with each high-fidelity step
+    calibrate: bool = True  # learn the simulator's discrepancy
+    control_variate: bool = True  # false sets both coefficients to 0
+
+
+@dataclass
+class NetworkSettings(Options):
+    width: int = option(64, 1)  # units in each of the default network's two layers
+    centres: int = option(192, 1)  # the most radial basis features beside the network's
+    steps: int = option(400, 0)  # gradient steps in each of the four passes of a fit
+    batch_size: int = option(256, 1)
+    learning_rate: float = option(0.01, 0)
+    caution: float = option(1.0, 0)  # standard errors taken off each value

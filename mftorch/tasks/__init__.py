@@ -1,0 +1,1 @@
+"""Tasks: spaces and their encoding, simulators, rollouts and the budget."""

@@ -1,0 +1,61 @@
+"""Environments that step many states at once."""
+
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
+
+Outcome = tuple[np.ndarray, np.ndarray, np.ndarray]
+
+
+class BatchEnv(gym.Env):
+    """A Gymnasium environment whose equations are written once, for N states with Box observations.
+
+    Subclasses give `starts` and `transition`; `reset` and `step` are those two with N = 1.
+    """
+
+    horizon: int
+    _state: np.ndarray
+    _steps: int
+
+    def starts(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        """(count, D) initial states."""
+        raise NotImplementedError
+
+    def transition(self, states: np.ndarray, actions: np.ndarray, rng: np.random.Generator) -> Outcome:
+        """Next states (N, D), rewards (N,) and terminated flags (N,), for the environment's own actions."""
+        raise NotImplementedError
+
+    def test_starts(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        """(count, D) the states from which a policy is scored."""
+        return self.starts(count, rng)
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict]:
+        super().reset(seed=seed)
+        chosen = (options or {}).get("state")
+        self._state = self.starts(1, self.np_random) if chosen is None else np.array([chosen], dtype=float)
+        self._steps = 0
+        return self._state[0].copy(), {}
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict]:
+        self._state, rewards, terminated = self.transition(self._state, np.array([action]), self.np_random)
+        self._steps += 1
+        return self._state[0].copy(), float(rewards[0]), bool(terminated[0]), self._steps >= self.horizon, {}
+
+
+def beneath_plain_wrappers(env: gym.Env) -> gym.Env:
+    """`env` without the wrappers that leave states, actions and rewards as they are."""
+    while isinstance(env, OrderEnforcing | PassiveEnvChecker | TimeLimit):
+        env = env.env
+    return env
+
+
+def as_batch(env: gym.Env) -> BatchEnv | None:
+    """The BatchEnv inside `env`, if stepping it directly skips none of the user's code."""
+    inner = beneath_plain_wrappers(env)
+    if isinstance(inner, BatchEnv) and all(
+        getattr(getattr(inner, name), "__func__", None) is getattr(BatchEnv, name) for name in ("step", "reset")
+    ):
+        return inner
+    return None

@@ -1,0 +1,58 @@
+"""Covering a simulator's reachable states with few steps."""
+
+import numpy as np
+import torch
+
+from mftorch.data.samples import Samples
+from mftorch.models.scaling import Scaling
+from mftorch.tasks.simulator import Simulator
+from mftorch.tasks.system import Policy, draw
+
+_WALKERS, _WALK = 50, 10
+_CANDIDATES, _REFERENCES = 1000, 1500
+
+
+def explore(
+    simulator: Simulator,
+    policy: Policy,
+    steps: int,
+    rng: np.random.Generator,
+    starts: np.ndarray | None = None,
+    repeat: float = 0.6,
+) -> Samples:
+    """`steps` steps of short walks, each from a state reached before, with rarely seen states preferred.
+
+    Only states that the simulator produced, or that `starts` holds, are requested: a random point within the
+    bounds may be no valid state. A walker repeats its action with probability `repeat`, to travel further.
+    """
+    known = [simulator.starts(_WALKERS, rng), *([] if starts is None else [starts])]
+    parts: list[Samples] = []
+    while steps > 0:
+        states, actions = _rare(np.concatenate(known), simulator, rng), np.zeros(_WALKERS, int)
+        if starts is not None:
+            states[::3] = rng.choice(starts, len(states[::3]))
+        states[::10] = rng.choice(known[0], len(states[::10]))
+        for count in range(_WALK):
+            probabilities = policy(states)
+            same = (rng.random(len(states)) < repeat * (count > 0)) & (probabilities[range(len(states)), actions] > 0)
+            actions = np.where(same, actions, draw(probabilities, rng))
+            part = simulator.sample(states[:steps], actions[:steps], rng)
+            parts.append(part)
+            steps -= len(part)
+            states, actions = part.next_states[part.terminated == 0], part.actions[part.terminated == 0]
+            known.append(states)
+            if not steps or not len(states):
+                break
+    return Samples.join(parts)
+
+
+def _rare(states: np.ndarray, simulator: Simulator, rng: np.random.Generator) -> np.ndarray:
+    newest = states[-_WALKERS * _WALK :]
+    candidates = np.concatenate([rng.choice(states, _CANDIDATES // 2), rng.choice(newest, _CANDIDATES // 2)])
+    references = states[rng.permutation(len(states))[:_REFERENCES]]
+    scaling = Scaling.of(simulator.observations.layout, references)
+    distance = torch.cdist(*(torch.from_numpy(scaling(part)).float() for part in (candidates, references)))
+    reach = 0.02 * len(scaling.centre)
+    crowd = (distance.square_() / -reach).clamp_(min=-20).exp_().sum(1).double().numpy()
+    chance = (crowd + len(references) / len(states)) ** -1.5
+    return rng.choice(candidates, _WALKERS, p=chance / chance.sum())

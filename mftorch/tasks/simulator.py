@@ -1,0 +1,54 @@
+"""A cheap environment that can start from any state."""
+
+from functools import cached_property
+
+import numpy as np
+
+from mftorch.data.samples import Samples
+from mftorch.errors import InputError
+from mftorch.tasks.adapters import Setter, state_setter
+from mftorch.tasks.system import Policy, System
+
+_CHECK_EPISODES, _CHECK_STEPS = 3, 4
+
+
+class Simulator(System):
+    def starts(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        return self.batch.starts(count, rng) if self.batch else np.array([self.reset(rng) for _ in range(count)])
+
+    def check(self, policy: Policy) -> int:
+        """Prove that a requested state is really set, and return the steps that this took."""
+        if self.batch:
+            return 0
+        rng = np.random.default_rng(0)
+        steps = [step for _ in range(_CHECK_EPISODES) for step in self.episode(policy, rng, _CHECK_STEPS)]
+        for step in steps:
+            self._set(step.state, int(rng.integers(2**31)))
+        return len(steps)
+
+    def sample(self, states: np.ndarray, actions: np.ndarray, rng: np.random.Generator) -> Samples:
+        """One step from each state."""
+        if self.batch:
+            return self.step_batch(states, actions, rng)
+        results, seed = [], int(rng.integers(2**31))
+        for row, (state, action) in enumerate(zip(states, actions, strict=True)):
+            self._set(state, None if row else seed)
+            results.append(self.step(action, "a step from a chosen state")[:3])
+        next_states, rewards, terminated = map(np.array, zip(*results, strict=True))
+        return Samples.independent(states, actions, rewards, next_states, terminated)
+
+    @cached_property
+    def _setter(self) -> Setter | None:
+        return state_setter(self.env)
+
+    def _set(self, state: np.ndarray, seed: int | None) -> None:
+        wanted = self.observations.decode(state)
+        observation, _ = self.env.reset(seed=seed, options={"state": wanted})
+        if self._setter:
+            return self._setter(self.env.unwrapped, wanted)
+        gap = self.observations.layout.difference(self.state(observation, "its reset"), state)
+        if (np.abs(gap) > 1e-4 + 1e-6 * np.abs(state)).any():
+            raise InputError(
+                f"{self.role} ignores the requested state: reset(options={{'state': {wanted}}}) "
+                f"returned {observation}. Its reset must start from options['state'] and return that observation."
+            )

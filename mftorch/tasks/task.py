@@ -1,0 +1,160 @@
+"""What to learn, and from what."""
+
+from collections.abc import Callable, Sequence
+from os import PathLike
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from mftorch.data.samples import Samples
+from mftorch.data.tables import read_transitions
+from mftorch.data.transitions import Transitions
+from mftorch.errors import InputError, suggestion
+from mftorch.settings import GAMMA, checked
+from mftorch.tasks.actions import ActionCodec, Levels
+from mftorch.tasks.encoding import encode_transitions, require_same_actions, require_same_observations
+from mftorch.tasks.observations import ObservationCodec, Periodic
+from mftorch.tasks.simulator import Simulator
+from mftorch.tasks.sources import Rollout, Sources, named_sources
+from mftorch.tasks.spaces import infer_actions, infer_observation_space
+from mftorch.tasks.system import EnvLike, System, make_env
+
+SCORES = ("total", "discounted", "mean")
+
+
+class Task:
+    """An expensive system, and the cheap data that may help with it. Making a task spends no step.
+
+    Args:
+        high: The expensive environment, as a Gymnasium id, an environment or a factory.
+        low: A simulator that can start from a chosen state, or a list of them.
+        sources: Transitions, files, Rollouts or environments; a dict gives them names.
+        target: Transitions of the expensive system that already exist, or their file.
+        gamma: The discount.
+        state_map: Takes a high-fidelity observation to the simulator's.
+        action_levels: The grid for Box actions: a number of levels, a list, or one list a dimension.
+        action_mask: Takes an observation to one boolean an action, true where it is legal.
+        periodic: The period of each column that wraps around, by name or index.
+        observation_names: A name for each column of the flattened observation.
+        observation_space, action_space: For logs with no environment; inferred if absent.
+        horizon: Cuts episodes after this many steps.
+        score: How an evaluation episode is scored: its `total`, `discounted` or `mean` reward.
+        eval_episodes: How many episodes a run spends on scoring a policy, unless it is told otherwise.
+
+    An environment can declare `action_levels`, `periodic` and `observation_names` in its `metadata`.
+    """
+
+    def __init__(
+        self,
+        high: EnvLike | None = None,
+        low: EnvLike | Sequence[EnvLike] | None = None,
+        sources: Sources | None = None,
+        *,
+        target: Transitions | str | PathLike[str] | None = None,
+        gamma: float = GAMMA,
+        state_map: Callable[[Any], Any] | None = None,
+        action_levels: Levels | None = None,
+        action_mask: Callable[[Any], Any] | None = None,
+        periodic: Periodic | None = None,
+        observation_names: Sequence[str] | None = None,
+        observation_space: gym.Space | None = None,
+        action_space: gym.Space | None = None,
+        horizon: int | None = None,
+        score: str = "total",
+        eval_episodes: int = 0,
+    ):
+        self.gamma = checked("gamma", gamma, float, 0, 1)
+        self.horizon = None if horizon is None else checked("horizon", horizon, int, 1)
+        self.eval_episodes = checked("eval_episodes", eval_episodes, int, 0)
+        if score not in SCORES:
+            raise InputError(f"There is no score '{score}'. {suggestion(str(score), SCORES)}")
+        for name, function in (("state_map", state_map), ("action_mask", action_mask)):
+            if function is not None and not callable(function):
+                raise InputError(f"{name} must be a function of one observation, not {type(function).__name__}.")
+        self.score, self.state_map, self.action_mask = score, state_map, action_mask
+
+        given = named_sources(sources)
+        target = read_transitions(target) if isinstance(target, str | PathLike) else target
+        logs = [log for log in (target, *given.values()) if isinstance(log, Transitions) and len(log)]
+        env = None if high is None else make_env(high, "high")
+        facts = {} if env is None else env.metadata
+        if env is not None:
+            observation_space, action_space = env.observation_space, env.action_space
+        if (observation_space is None or action_space is None) and not logs:
+            raise InputError("A task needs an environment (high=), logs (target=), or both of its spaces.")
+        if observation_space is None:
+            observation_space = infer_observation_space(logs)
+            observation_names = observation_names or logs[0].columns
+        if action_space is None:
+            action_space, seen = infer_actions(logs)
+            action_levels = seen if action_levels is None or seen is None else action_levels
+        names = observation_names or facts.get("observation_names")
+        self.observations = ObservationCodec(observation_space, names, periodic or facts.get("periodic"))
+        self.actions = ActionCodec(action_space, facts.get("action_levels") if action_levels is None else action_levels)
+        self.layout = self.observations.layout
+
+        self.high = None
+        if env is not None:
+            self.high = System(env, "The high-fidelity environment", self.observations, self.actions, self.horizon)
+        self.simulators = self._simulators([] if low is None else low if isinstance(low, list | tuple) else [low])
+        self.target = Samples.empty(len(self.layout)) if target is None else self.encode(target, "The target")
+        self.sources = {name: self._source(source, f"The source '{name}'") for name, source in given.items()}
+
+    def encode(self, transitions: Transitions, role: str = "The transitions") -> Samples:
+        return encode_transitions(transitions, self.observations, self.actions, role)
+
+    def allowed(self, states: np.ndarray) -> np.ndarray:
+        """(N, A) which actions are legal in each state."""
+        if self.action_mask is None or not len(states):
+            return np.ones((len(states), len(self.actions)), bool)
+        distinct, inverse = np.unique(states, axis=0, return_inverse=True)
+        masks = np.array([self.action_mask(self.observations.decode(state)) for state in distinct], bool)
+        if masks.shape[1:] != (len(self.actions),):
+            raise InputError(f"action_mask must return {len(self.actions)} booleans, not shape {masks.shape[1:]}.")
+        return masks[inverse]
+
+    def low_states(self, states: np.ndarray) -> np.ndarray:
+        """The simulator's states for high-fidelity ones."""
+        if self.state_map is None:
+            return states
+        codec = self.simulators[0].observations
+        distinct, inverse = np.unique(states, axis=0, return_inverse=True)
+        try:
+            return np.array([codec.encode_one(self.state_map(self.observations.decode(s))) for s in distinct])[inverse]
+        except InputError as error:
+            raise InputError(f"state_map did not return an observation of the simulator. {error}") from None
+
+    def scores(self, episodes: Samples) -> np.ndarray:
+        """The score of each episode."""
+        number, rewards = episodes.episode, episodes.rewards
+        if self.score == "discounted":
+            rewards = rewards * self.gamma ** (np.arange(len(number)) - np.searchsorted(number, number))
+        return np.bincount(number, rewards) / (np.bincount(number) if self.score == "mean" else 1)
+
+    def _simulators(self, given: Sequence[Any]) -> list[Simulator]:
+        if self.state_map is not None and not given:
+            raise InputError("state_map is given, but there is no simulator (low=).")
+        simulators, codec = [], self.observations
+        for number, low in enumerate(given, 1):
+            role = "The simulator" if len(given) == 1 else f"Simulator {number}"
+            env = make_env(low, "low")
+            if self.state_map is not None and number == 1:
+                facts = env.metadata
+                codec = ObservationCodec(env.observation_space, facts.get("observation_names"), facts.get("periodic"))
+            simulators.append(self._cheap(env, role, codec, " Give a state_map." if self.state_map is None else ""))
+        return simulators
+
+    def _source(self, source: Transitions | Rollout, role: str) -> Samples | tuple[Rollout, Simulator]:
+        if isinstance(source, Rollout):
+            return source, self._cheap(make_env(source.env, "the source"), role, self.observations)
+        if not len(source):
+            raise InputError(f"{role} has no rows.")
+        return self.encode(source, role)
+
+    def _cheap(self, env: gym.Env, role: str, codec: ObservationCodec, advice: str = "") -> Simulator:
+        if self.high is not None and env.unwrapped is self.high.env.unwrapped:
+            raise InputError(f"{role} is the high-fidelity environment itself, whose steps would go uncounted.")
+        require_same_observations(ObservationCodec(env.observation_space), codec, role, advice)
+        require_same_actions(env.action_space, self.actions, role)
+        return Simulator(env, role, codec, self.actions, self.horizon)
