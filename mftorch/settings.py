@@ -87,3 +87,13 @@ class NetworkSettings(Options):
     batch_size: int = option(256, 1)
     learning_rate: float = option(0.01, 0)
     caution: float = option(1.0, 0)  # standard errors taken off each value
+
+
+# What a config gets by naming /hydra/options/NAME in its defaults
+CONFIGS: dict[str, type[Options]] = {
+    "fqi": FQISettings,
+    "iwfqi": IWFQISettings,
+    "mc": MCSettings,
+    "mfmc": MFMCSettings,
+    "network": NetworkSettings,
+}

@@ -37,6 +37,11 @@ class Samples:
         return cls.independent(states, none.astype(np.int64), none, states, none)
 
     @classmethod
+    def from_tensors(cls, tensors: dict[str, Any]) -> "Samples":
+        """The Samples whose `arrays` a checkpoint has kept."""
+        return cls(**{name: tensor.numpy() for name, tensor in tensors.items()})
+
+    @classmethod
     def join(cls, parts: Sequence["Samples"]) -> "Samples":
         """The rows of all parts in order. The behaviour is kept only if every row has one."""
         parts = [part for part in parts if len(part)] or parts[:1]

@@ -97,7 +97,9 @@ class _Table:
                 low_memory=False,
             )
         except ValueError as error:
-            raise InputError(f"{path} is not a table with the header's {len(header)} columns: {error}".strip()) from None
+            raise InputError(
+                f"{path} is not a table with the header's {len(header)} columns: {error}".strip()
+            ) from None
         if not isinstance(frame.index, pd.RangeIndex) or frame[len(header)].notna().any():
             line = start + 2 + int(frame[len(header)].notna().to_numpy().argmax())
             raise InputError(f"{path}, row {line}, has more cells than the header's {len(header)}.")
@@ -143,7 +145,9 @@ class _Table:
         """A comma is a decimal mark if some number can be read in no other way, and none has a point."""
         cells = self.frame.drop(columns="episode", errors="ignore")
         text = [cells[other].dropna().astype(str).str.strip() for other in cells if cells[other].dtype.kind == "O"]
-        certain = any((c.str.fullmatch(r"\W?\d+,\d+(?:[eE]\W?\d+)?") & ~c.str.fullmatch(_THOUSANDS)).any() for c in text)
+        certain = any(
+            (c.str.fullmatch(r"\W?\d+,\d+(?:[eE]\W?\d+)?") & ~c.str.fullmatch(_THOUSANDS)).any() for c in text
+        )
         points = any(c.str.fullmatch(r"\W?[\d,]*\.\d+").any() for c in text)
         points |= bool((cells.select_dtypes("float") % 1 > 0).any(axis=None))
         if points or not certain:

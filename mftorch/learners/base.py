@@ -60,6 +60,7 @@ class Learner(ABC):
         self.ledger = Ledger()
         self.values: ActionValues | None = None
         self.usable = np.ones(len(task.actions), bool)  # false for an action that no log holds
+        self.lacks_task = False  # it was loaded without the cheap data that it learned from
         self.metrics: Metrics = {}  # of the latest round
         self.history: list[dict[str, float]] = []  # the scalar metrics of every round
 
@@ -100,6 +101,8 @@ class Learner(ABC):
 
     def fit(self) -> Self:
         """Train on what the learner holds, without touching the high-fidelity environment."""
+        if self.lacks_task:
+            raise InputError("A checkpoint holds no sources or simulators. To go on learning, use load(path, task).")
         self.prepare()
         if not len(self.target) and not self.has_cheap_data:
             raise InputError("There is nothing to fit. Call learn(), or hand over logs with observe().")
@@ -222,7 +225,9 @@ class Learner(ABC):
         while not (budget.spent(ledger) or wanted.spent(ledger)):
             rng = np.random.default_rng([self.seed, _COLLECT, ledger.high_episodes])
             try:
-                for count, step in enumerate(high.episode(policy, rng, budget.steps - ledger.high_steps, ledger.high_steps)):
+                for count, step in enumerate(
+                    high.episode(policy, rng, budget.steps - ledger.high_steps, ledger.high_steps)
+                ):
                     self.experience.append(step)
                     ledger.high_steps += 1
                     ledger.high_episodes += count == 0

@@ -1,7 +1,7 @@
 """What MFMC keeps of one simulator: samples that cover it, and its repeats of every high-fidelity step."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -69,7 +69,7 @@ class LowFidelity:
         return {"cover": self.cover.arrays(), "paired": self.paired.arrays()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.cover, self.paired = (Samples(**{k: v.numpy() for k, v in state[x].items()}) for x in ("cover", "paired"))
+        self.cover, self.paired = Samples.from_tensors(state["cover"]), Samples.from_tensors(state["paired"])
 
 
 def _mismatch(target: Samples, paired: Samples, scaling: Scaling) -> float:

@@ -41,7 +41,9 @@ class MC(Learner):
         target = self.target
         self.mark_usable(target.actions)
         design, episodes = self.design(target, np.ones(len(target)), rng), self.episodes(target)
-        low, high = value_bounds(episodes.rewards, episodes.discounts, self.task.gamma, max(design.iterations, len(target)))
+        low, high = value_bounds(
+            episodes.rewards, episodes.discounts, self.task.gamma, max(design.iterations, len(target))
+        )
 
         def backup(next_values: Tensor) -> Tensor:
             return self.returns(episodes, next_values).values.clamp(low, high)
@@ -58,7 +60,10 @@ class MC(Learner):
         policy = self.evaluated_policy(next_values)
         trace = traces(policy, episodes.next_behaviour, self.settings.trace) * episodes.goes_on
         average, lead = advantages(next_values.nan_to_num(neginf=0), policy)
-        follow, drift = trace.gather(1, episodes.next_actions)[:, 0], (episodes.next_behaviour * trace * lead).sum(1)
+        follow, drift = (
+            trace.gather(1, episodes.next_actions)[:, 0],
+            (episodes.next_behaviour * trace * lead).sum(1),
+        )
         return Returns(lambda_returns(episodes.rewards, episodes.discounts, average, follow, drift), policy, trace)
 
     def episodes(self, samples: Samples) -> Episodes:

@@ -47,7 +47,9 @@ class MFMC(MC):
         task, target, ledger = self.task, self.target, self.ledger
         mapped = target
         if len(target):
-            mapped = replace(target, states=task.low_states(target.states), next_states=task.low_states(target.next_states))
+            mapped = replace(
+                target, states=task.low_states(target.states), next_states=task.low_states(target.next_states)
+            )
 
         simulators = [low.calibrated(mapped, self._low_policy(None), ledger, rng) for low in self.lows]
         simulators.sort(key=lambda simulator: simulator.mismatch)
@@ -61,7 +63,12 @@ class MFMC(MC):
         return values
 
     def fit_returns(
-        self, low: ActionValues, mapped: Samples, simulators: list[Calibrated], anchors: Anchors, rng: np.random.Generator
+        self,
+        low: ActionValues,
+        mapped: Samples,
+        simulators: list[Calibrated],
+        anchors: Anchors,
+        rng: np.random.Generator,
     ) -> ActionValues:
         """Fit the corrected returns and the anchors together. `mapped` is the target in the simulator's states."""
         task, target, size = self.task, self.target, len(self.target)
@@ -134,7 +141,12 @@ class MFMC(MC):
         task = self.task
         if task.state_map is None:
             rewards, discounts = self.tensors(samples)
-            return Anchors(samples.states, samples.actions, samples.next_states, lambda v: self.targets(rewards, discounts, v))
+            return Anchors(
+                samples.states,
+                samples.actions,
+                samples.next_states,
+                lambda v: self.targets(rewards, discounts, v),
+            )
         visited = np.concatenate([self.target.states, self.target.next_states[self.target.terminated == 0]])
         states = states_around(visited, task.layout, max(3, len(samples) // len(task.actions)), rng)
         return imitating(states, low(task.low_states(states)), self.device)
@@ -186,7 +198,11 @@ class MFMC(MC):
 
     def state_dict(self) -> dict[str, Any]:
         low_values = None if self.low_values is None else self.low_values.state_dict()
-        return {"lows": [low.state_dict() for low in self.lows], "low_values": low_values, "checked": self._checked}
+        return {
+            "lows": [low.state_dict() for low in self.lows],
+            "low_values": low_values,
+            "checked": self._checked,
+        }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         if not self.lows:

@@ -1,6 +1,5 @@
 """Action probabilities from action values. An illegal action has the value minus infinity."""
 
-import torch
 from torch import Tensor
 
 

@@ -11,7 +11,9 @@ from mftorch.models.termination import Termination
 class Calibration:
     """`paired` holds the simulator's draws for each row of `target` in turn. `reference` holds any of its steps."""
 
-    def __init__(self, space: StepSpace, target: Samples, paired: Samples, reference: Samples, rng: np.random.Generator):
+    def __init__(
+        self, space: StepSpace, target: Samples, paired: Samples, reference: Samples, rng: np.random.Generator
+    ):
         self.space, self.seen = space, target.rewards
         self.lowest = min(target.rewards.min(), reference.rewards.min())
         outcomes = space.outcomes(target)

@@ -47,7 +47,9 @@ def moved_copies(
     actions, origin = rng.choice(taken, count), np.zeros(count, int)
     for action in taken:
         rows = np.flatnonzero(samples.actions == action)
-        origin[actions == action] = rows[KDTree(space.scaling(samples.states[rows])).query(space.scaling(states[actions == action]))[1]]
+        origin[actions == action] = rows[
+            KDTree(space.scaling(samples.states[rows])).query(space.scaling(states[actions == action]))[1]
+        ]
     used, inverse = np.unique(origin, return_inverse=True)
     after, doubt = model.predict(states, actions)
     before, _ = model.predict(samples.states[used], samples.actions[used])

@@ -56,7 +56,10 @@ class GaussianProcess:
         self.error = np.zeros(outputs.shape[1])  # (B,) mean squared error on rows left out
         if not len(self.active):
             return
-        x, y = self._points(inputs, features), self._tensor((outputs[:, self.active] / self.scale[self.active]).T)
+        x, y = (
+            self._points(inputs, features),
+            self._tensor((outputs[:, self.active] / self.scale[self.active]).T),
+        )
         order = torch.as_tensor(rng.permutation(len(inputs)), device=self.device)
         for least_noise in (1e-6, 1e-3):
             try:

@@ -54,7 +54,9 @@ class Network(QFunction):
         try:
             shape = self.body(inputs).eval()(torch.zeros(2, inputs, dtype=torch.float32)).shape
         except (TypeError, RuntimeError, AttributeError) as error:
-            raise InputError(f"network({inputs}) must make a module that takes (N, {inputs}) inputs: {error}") from error
+            raise InputError(
+                f"network({inputs}) must make a module that takes (N, {inputs}) inputs: {error}"
+            ) from error
         if len(shape) != 2 or shape[0] != 2:
             raise InputError(f"The network must return (N, features), but gave {tuple(shape)} for N = 2.")
 
@@ -103,7 +105,10 @@ class _Regression(Regression):
         self.order, self.actions = (torch.as_tensor(x, device=device) for x in (order, design.actions[order]))
         self.weights = torch.as_tensor(design.weights[order] / design.weights.mean(), device=device).float()
         self.sizes = np.bincount(design.actions, minlength=design.action_count).tolist()
-        self.inputs, self.queries = self.features.inputs(design.states[order]), self.features.inputs(design.queries)
+        self.inputs, self.queries = (
+            self.features.inputs(design.states[order]),
+            self.features.inputs(design.queries),
+        )
         self.training: tuple[Tensor, Tensor, torch.optim.Optimizer] | None = None
         self._prepare()
 

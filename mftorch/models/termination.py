@@ -33,7 +33,10 @@ class Termination:
 
     def _rule(self, states: np.ndarray, labels: np.ndarray, rng: np.random.Generator) -> Rule:
         """A function from states to -1, 0 or 1. Labels other than 0 are rare, so the fit dwells on their border."""
-        marked, rest = rng.permutation(np.flatnonzero(labels))[:120], rng.permutation(np.flatnonzero(labels == 0))
+        marked, rest = (
+            rng.permutation(np.flatnonzero(labels))[:120],
+            rng.permutation(np.flatnonzero(labels == 0)),
+        )
         if not len(marked):
             return _never
         if len(rest) > 200:

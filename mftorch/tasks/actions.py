@@ -25,10 +25,11 @@ class ActionCodec:
 
     def __init__(self, space: Space, levels: Levels | None = None):
         self.space = space
-        self.axes = _axes(space, levels)
-        if (count := prod(map(len, self.axes))) > MAX_ACTIONS:
+        axes = _axes(space, levels)
+        self.levels = axes if isinstance(space, spaces.Box) else None
+        if (count := prod(map(len, axes))) > MAX_ACTIONS:
             raise InputError(f"There are {count:,} actions; the limit is {MAX_ACTIONS}.")
-        self._table = np.array(list(product(*self.axes)), float)
+        self._table = np.array(list(product(*axes)), float)
         self.values = self._table.astype(space.dtype).reshape(count, *(space.shape or ()))
         self.labels = [", ".join(f"{value:g}" for value in row) for row in self._table]
 

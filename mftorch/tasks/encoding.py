@@ -55,7 +55,12 @@ def _behaviour(given: Transitions, taken: np.ndarray, count: int) -> np.ndarray 
     values = numbers(given.action_probabilities, "action_probabilities")
     whole = values.shape[1:] == (count,)
     valid = np.allclose(values.sum(1), 1, atol=1e-3) if whole else values.ndim == 1
-    if not valid or values.min() < 0 or values.max() > 1 or (values[range(len(taken)), taken] if whole else values).min() == 0:
+    if (
+        not valid
+        or values.min() < 0
+        or values.max() > 1
+        or (values[range(len(taken)), taken] if whole else values).min() == 0
+    ):
         raise InputError(f"action_probabilities must be {count} probabilities a step, or that of the action taken.")
     return values if whole else None
 

@@ -23,7 +23,9 @@ def _infer(batches: list[Any]) -> Space:
     if isinstance(first, list) and isinstance(first[0], Mapping):
         first = {key: [row.get(key) for row in first] for key in first[0]}
     if isinstance(first, Mapping):
-        return spaces.Dict({key: _infer([part]) if isinstance(part, Mapping) else _box(part) for key, part in first.items()})
+        return spaces.Dict(
+            {key: _infer([part]) if isinstance(part, Mapping) else _box(part) for key, part in first.items()}
+        )
     if isinstance(first, tuple):
         raise InputError("Give observation_space for logs whose observations are tuples.")
     box = _box(first)
@@ -58,7 +60,12 @@ def describe(space: Any) -> dict[str, Any]:
     if isinstance(space, spaces.Tuple):
         return {"kind": "Tuple", "parts": [describe(part) for part in space]}
     if isinstance(space, spaces.Box):
-        return {"kind": "Box", "low": space.low.tolist(), "high": space.high.tolist(), "dtype": space.dtype.name}
+        return {
+            "kind": "Box",
+            "low": space.low.tolist(),
+            "high": space.high.tolist(),
+            "dtype": space.dtype.name,
+        }
     if isinstance(space, spaces.MultiBinary):
         return {"kind": "MultiBinary", "shape": [int(size) for size in space.shape]}
     if isinstance(space, spaces.MultiDiscrete):

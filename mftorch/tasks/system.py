@@ -64,7 +64,12 @@ class System:
     """`role` names the environment in messages."""
 
     def __init__(
-        self, env: gym.Env, role: str, observations: ObservationCodec, actions: ActionCodec, horizon: int | None = None
+        self,
+        env: gym.Env,
+        role: str,
+        observations: ObservationCodec,
+        actions: ActionCodec,
+        horizon: int | None = None,
     ):
         self.env, self.role, self.observations, self.actions = env, role, observations, actions
         self.batch = as_batch(env)
@@ -130,4 +135,6 @@ class System:
         assert self.batch is not None
         next_states, rewards, terminated = self.batch.transition(states.copy(), self.actions.values[actions], rng)
         rewards = numbers(rewards, f"the rewards of {self.role}")
-        return Samples.independent(states, actions, rewards, numbers(next_states, f"the states of {self.role}"), terminated)
+        return Samples.independent(
+            states, actions, rewards, numbers(next_states, f"the states of {self.role}"), terminated
+        )

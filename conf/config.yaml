@@ -1,0 +1,45 @@
+defaults:
+  - _self_
+  - env: dam
+  - learner: iwfqi
+  - q: network
+  - experiment: null
+
+seed: 0
+device: cpu # cpu, cuda or auto
+threads: 1 # the last digits of a result depend on this, so it is fixed and does not follow the machine
+progress: true
+
+budget: # high-fidelity; whichever limit comes first. With neither, 2 episodes.
+  episodes: null
+  steps: null
+
+eval:
+  episodes: null # null: the task's own number, which is 0 unless the task is built in
+
+hydra:
+  job:
+    name: mftorch
+    chdir: false
+  run:
+    dir: outputs/${now:%Y-%m-%d_%H-%M-%S}_${unique:}
+  sweep:
+    dir: outputs/${now:%Y-%m-%d_%H-%M-%S}_${unique:}
+  help:
+    app_name: mftorch
+    template: |
+      mftorch: reinforcement learning from few expensive samples and plenty of cheap, imperfect data.
+
+        mftorch                                        IW-FQI on the dam
+        mftorch env=puddle learner=mfmc budget.episodes=5
+        mftorch env=gym env.high=CartPole-v1 learner=fqi budget.steps=2000
+        mftorch -m env=puddle seed=1,2,3               a sweep
+        mftorch --config-dir my_conf env=my_plant      your own configs
+
+      Choose with group=option:
+
+      $APP_CONFIG_GROUPS
+      Change any value with name=value:
+
+      $CONFIG
+      Hydra's own flags: mftorch --hydra-help

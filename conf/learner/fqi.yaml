@@ -1,0 +1,5 @@
+defaults:
+  - /hydra/options/fqi@_here_ # mftorch.settings.FQISettings
+  - _self_
+
+_target_: mftorch.FQI

@@ -1,0 +1,5 @@
+defaults:
+  - /hydra/options/iwfqi@_here_ # mftorch.settings.IWFQISettings
+  - _self_
+
+_target_: mftorch.IWFQI

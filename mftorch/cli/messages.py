@@ -1,0 +1,32 @@
+"""Errors and warnings as a person wants to read them."""
+
+import os
+import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from mftorch.errors import MftorchError, MftorchWarning
+
+
+@contextmanager
+def plain_messages() -> Iterator[None]:
+    """Show our own faults as one message. HYDRA_FULL_ERROR=1 brings the traceback back."""
+    usual = warnings.formatwarning
+
+    def short(message: Any, category: type[Warning], *rest: Any, **named: Any) -> str:
+        return f"Warning: {message}\n" if category is MftorchWarning else usual(message, category, *rest, **named)
+
+    warnings.formatwarning = short  # type: ignore[assignment]
+    try:
+        yield
+    except MftorchError as error:
+        if os.environ.get("HYDRA_FULL_ERROR") == "1":
+            raise
+        sys.exit(f"Error: {error}")
+    except KeyboardInterrupt:
+        print("Stopped.", file=sys.stderr)
+        sys.exit(130)
+    finally:
+        warnings.formatwarning = usual

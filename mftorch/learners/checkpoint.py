@@ -1,0 +1,184 @@
+"""Checkpoints: tensors and plain values, read without executing anything that the file names."""
+
+import pickle
+import zipfile
+from collections.abc import Callable
+from dataclasses import asdict, fields
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from mftorch.data.files import replacing
+from mftorch.data.samples import Samples
+from mftorch.errors import InputError, MftorchError
+from mftorch.learners.base import Learner
+from mftorch.learners.catalogue import LEARNERS, Q_FUNCTIONS, built_in
+from mftorch.models.q_function import QFunction
+from mftorch.tasks.budget import Ledger
+from mftorch.tasks.encoding import require_same_observations
+from mftorch.tasks.experience import Experience
+from mftorch.tasks.spaces import describe, rebuild
+from mftorch.tasks.task import Task
+
+FORMAT = "mftorch checkpoint"
+VERSION = 1
+CHECKPOINT = "checkpoint.pt"  # its name in a run folder
+
+
+def save(learner: Learner, path: str | PathLike[str]) -> None:
+    task, q = learner.task, learner.q
+    network = getattr(q, "network", None)
+    own_q = built_in(Q_FUNCTIONS, getattr(q, "name", None)) is not type(q)
+    content = {
+        "format": FORMAT,
+        "version": VERSION,
+        "learner": getattr(learner, "name", None),
+        "class": type(learner).__qualname__,
+        "settings": asdict(learner.settings),
+        "seed": learner.seed,
+        "q": {
+            "name": getattr(q, "name", None),
+            "options": q.options(),
+            "own_class": type(q).__qualname__ if own_q else None,
+            "own_network": None if network is None else getattr(network, "__qualname__", "a module of your own"),
+        },
+        "task": {
+            "observation_space": describe(task.observations.space),
+            "action_space": describe(task.actions.space),
+            "action_levels": task.actions.levels,
+            "observation_names": task.layout.names,
+            "periodic": {int(column): task.layout.periods[column] for column in np.flatnonzero(task.layout.periods)},
+            "gamma": task.gamma,
+            "cheap_data": learner.lacks_task or bool(task.sources or task.simulators),
+            "masked": task.action_mask is not None,
+        },
+        "values": None if learner.values is None else learner.values.state_dict(),
+        "usable": learner.usable,
+        "target": learner.target.arrays(),
+        "ledger": asdict(learner.ledger),
+        "history": learner.history,
+        "state": learner.state_dict(),
+    }
+    with replacing(Path(path)) as file:
+        torch.save(_plain(content), file)
+
+
+def load(
+    path: str | PathLike[str],
+    task: Task | None = None,
+    *,
+    device: str = "cpu",
+    learner: Callable[..., Learner] | None = None,
+    q: QFunction | None = None,
+    network: Callable[[int], nn.Module] | None = None,
+    action_mask: Callable[[Any], Any] | None = None,
+) -> Learner:
+    """The learner saved at `path`, which is a checkpoint or a run folder.
+
+    Alone it can predict. With its `task` it can go on learning. Code is never stored, so name your own
+    again: a `network`, a `q`, an `action_mask` (or the task that has it), and, to go on learning, a
+    `learner` subclass.
+    """
+    path = Path(path) / CHECKPOINT if Path(path).is_dir() else Path(path)
+    content = read(path)
+    try:
+        saved_task = _task(content["task"], task, action_mask)
+        kind = built_in(LEARNERS, content["learner"]) or _Policy
+        if learner is None and task is not None and kind.__qualname__ != content["class"]:
+            raise InputError(f"It was saved by {content['class']}. To go on learning, pass learner={content['class']}.")
+        settings = content["settings"]
+        if learner is None:
+            settings = {item.name: settings[item.name] for item in fields(kind.Settings) if item.name in settings}
+        loaded = (learner or kind)(
+            saved_task, q=q or _q(content["q"], network), seed=content["seed"], device=device, **settings
+        )
+        _restore(loaded, content)
+        loaded.lacks_task = task is None and content["task"]["cheap_data"]
+        return loaded
+    except InputError as error:
+        raise InputError(f"Cannot load {path}. {error}") from None
+    except (KeyError, TypeError, ValueError, AttributeError, IndexError, AssertionError) as error:
+        raise InputError(f"{path} is not a whole mftorch checkpoint: {error!r}") from error
+
+
+def read(path: Path) -> dict[str, Any]:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            if (damaged := archive.testzip()) is not None:
+                raise zipfile.BadZipFile(f"its part {damaged} fails its checksum")
+        content = torch.load(path, map_location="cpu", weights_only=True)
+    except (FileNotFoundError, PermissionError) as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+    except pickle.UnpicklingError:
+        raise InputError(f"{path} was refused: it holds Python objects, and loading those could run code.") from None
+    except Exception as error:
+        raise InputError(f"{path} is incomplete, damaged or not a checkpoint: {error}") from None
+    if not isinstance(content, dict) or content.get("format") != FORMAT:
+        raise InputError(f"{path} is not an mftorch checkpoint.")
+    if content.get("version") != VERSION:
+        raise InputError(
+            f"{path} has format version {content.get('version')}; this mftorch reads {VERSION}. Upgrade it."
+        )
+    return content
+
+
+class _Policy(Learner):
+    """Stands in for a learner class that is not built in, so that its policy still loads."""
+
+    def update(self, rng: np.random.Generator) -> Any:
+        raise InputError("To go on learning, name the learner's class: load(path, task, learner=...).")
+
+
+def _task(facts: dict[str, Any], task: Task | None, action_mask: Callable[[Any], Any] | None) -> Task:
+    spaces: dict[str, Any] = {name: rebuild(facts[name]) for name in ("observation_space", "action_space")}
+    kept = {name: facts[name] for name in ("action_levels", "observation_names", "periodic", "gamma")}
+    saved = Task(**spaces, **kept, action_mask=action_mask)
+    if task is not None:
+        require_same_observations(saved.observations, task.observations, "The checkpoint")
+        if not np.array_equal(saved.actions.values, task.actions.values):
+            raise InputError(f"Its actions are {saved.actions.labels}, but the task's are {task.actions.labels}.")
+        if not np.array_equal(saved.layout.periods, task.layout.periods):
+            raise InputError(f"Its periodic columns are {facts['periodic']}, and the task's differ.")
+    if facts["masked"] and (task or saved).action_mask is None:
+        raise InputError("Its policy obeys an action mask. Pass action_mask=, or the task that has it.")
+    return task or saved
+
+
+def _q(facts: dict[str, Any], network: Callable[[int], nn.Module] | None) -> QFunction:
+    if facts["own_class"]:
+        raise InputError(f"Its Q-function is a {facts['own_class']}. Pass one again as q=.")
+    if facts["own_network"] and network is None:
+        raise InputError(f"Its network is {facts['own_network']}. Pass that again as network=.")
+    return built_in(Q_FUNCTIONS, facts["name"])(**facts["options"], **({} if network is None else {"network": network}))
+
+
+def _restore(learner: Learner, content: dict[str, Any]) -> None:
+    task = learner.task
+    if content["values"] is not None:
+        learner.values = learner.q.restore(content["values"], task.layout, learner.device)
+    learner.usable = content["usable"].numpy() | (task.high is not None)
+    learner.experience = Experience(len(task.layout), len(task.actions))
+    learner.experience.extend(Samples.from_tensors(content["target"]))
+    learner.ledger, learner.history = Ledger(**content["ledger"]), content["history"]
+    learner.load_state_dict(content["state"])
+
+
+def _plain(value: Any) -> Any:
+    """`value` in the types that can be read back safely."""
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    if isinstance(value, np.ndarray):
+        return torch.from_numpy(value.copy())
+    if isinstance(value, torch.Tensor):
+        return value.detach().cpu().clone()
+    if isinstance(value, np.generic):
+        return value.item()
+    if value is None or type(value) in (bool, int, float, str):
+        return value
+    raise MftorchError(f"A checkpoint cannot hold a {type(value).__name__}. Use tensors, arrays and plain values.")

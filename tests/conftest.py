@@ -1,0 +1,32 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+# The tests run side by side, one a core.
+for variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
+    os.environ.setdefault(variable, "1")
+
+
+@pytest.fixture(scope="session")
+def public_data():
+    """The folder of public data described in docs/benchmarks.md."""
+    folder = Path(os.environ.get("MFTORCH_DATA", Path(__file__).parents[2] / "shared" / "data"))
+    if not folder.is_dir():
+        pytest.skip("the public data is not here; set MFTORCH_DATA to its folder")
+    return folder
+
+
+@pytest.fixture
+def command(tmp_path):
+    """Runs `mftorch` in a new process, in an empty folder."""
+
+    def run(*arguments, ok=True):
+        line = [sys.executable, "-P", "-m", "mftorch", *map(str, arguments)]
+        result = subprocess.run(line, cwd=tmp_path, capture_output=True, text=True)
+        assert (result.returncode == 0) == ok, result.stdout + result.stderr
+        return result
+
+    return run
