@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from mftorch.data.cache import NO_CACHE
 from mftorch.data.layout import Layout
 from mftorch.data.samples import Samples
 from mftorch.data.tables import read_transitions
@@ -60,6 +61,7 @@ class Learner(ABC):
         self.ledger = Ledger()
         self.values: ActionValues | None = None
         self.usable = np.ones(len(task.actions), bool)  # false for an action that no log holds
+        self.cache = NO_CACHE  # a sweep's runs share source samples and source models through it
         self.lacks_task = False  # it was loaded without the cheap data that it learned from
         self.metrics: Metrics = {}  # of the latest round
         self.history: list[dict[str, float]] = []  # the scalar metrics of every round

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from mftorch.data.cache import Arrays
 from mftorch.data.samples import Samples
 from mftorch.errors import InputError, MftorchWarning
 from mftorch.estimators.weights import Belief, count_weights, effective_sample_size, log_weight, sure_shift
@@ -17,6 +18,7 @@ from mftorch.models.outcomes import MAX_MODELLED_COLUMNS, TargetModel, can_model
 from mftorch.models.q_function import ActionValues
 from mftorch.models.transfer import Source, SourceModels
 from mftorch.settings import IWFQISettings
+from mftorch.tasks.simulator import Simulator
 from mftorch.tasks.sources import Rollout
 
 _NEGLIGIBLE = 1e-6
@@ -39,8 +41,7 @@ class IWFQI(FQI):
         if not len(target):
             return self.fitted_q_iteration(pooled, np.ones(len(pooled)), rng)
 
-        model = TargetModel(models.space, target, models.models, rng)
-        models.termination.observe(target, rng)
+        model = models.target_model(target, rng)
         parts, weights = [target], [np.ones((len(target), 2))]
         for source in models.sources:
             samples, source_weights, stand_in = self.transfer(source, model, pooled.rewards.min())
@@ -118,17 +119,26 @@ class IWFQI(FQI):
             )
         samples, spent = {}, 0
         for name, source in self._sources().items():
-            samples[name], steps = (source, 0) if isinstance(source, Samples) else roll_out(*source, self.task)
+            samples[name], steps = (source, 0) if isinstance(source, Samples) else self._roll_out(name, *source)
             spent += steps
         # An order of our own makes the result independent of the order in which the sources were listed.
         samples = dict(sorted(samples.items(), key=lambda item: (item[1].rewards.sum(), item[1].next_states.sum())))
-        self.source_models = SourceModels(self.step_space(Samples.join(list(samples.values()))), samples)
+        self.source_models = SourceModels(self.step_space(Samples.join(list(samples.values()))), samples, self.cache)
         self.ledger.low_steps += 0 if self._sources_paid else spent
         self._sources_paid = True
 
     @property
     def has_cheap_data(self) -> bool:
         return bool(self._sources())
+
+    def _roll_out(self, name: str, rollout: Rollout, source: Simulator) -> tuple[Samples, int]:
+        def compute() -> Arrays:
+            samples, steps = roll_out(rollout, source, self.task)
+            return samples.arrays() | {"steps": np.array(steps)}
+
+        arrays = self.cache.get(compute, "rollout", name)
+        steps = int(arrays.pop("steps"))
+        return Samples(**arrays), steps
 
     def _sources(self) -> dict[str, Any]:
         simulators = enumerate(self.task.simulators if self.task.state_map is None else [], 1)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 
+from mftorch.data.cache import NO_CACHE, Cache
 from mftorch.data.layout import Layout
 from mftorch.data.samples import Samples
 from mftorch.models.gp import GaussianProcess
@@ -59,11 +60,13 @@ class StepSpace:
 class OutcomeModel:
     """One system's outcomes, from its own samples."""
 
-    def __init__(self, space: StepSpace, samples: Samples, rng: np.random.Generator):
+    def __init__(self, space: StepSpace, samples: Samples, rng: np.random.Generator, cache: Cache = NO_CACHE):
         outcomes = space.outcomes(samples)
         self.space, self.centre, self.variance = space, outcomes.mean(0), outcomes.var(0)
         centred = without_rounding(outcomes - self.centre, outcomes)
-        self.gp = GaussianProcess(space.inputs(samples.states, samples.actions), centred, rng, space.device)
+        self.gp = GaussianProcess(
+            space.inputs(samples.states, samples.actions), centred, rng, space.device, cache=cache
+        )
 
     def predict(self, states: np.ndarray, actions: np.ndarray) -> Prediction:
         mean, variance = self.gp.predict(self.space.inputs(states, actions))
@@ -75,20 +78,29 @@ class TargetModel:
 
     The prior mean is the sources' consensus, each counted where it has data. A linear kernel over their
     departures from it learns which sources the target resembles, and a smooth kernel learns what none has.
+    `misfit` (N, B) is the sources' own squared error near each target sample. It counts as noise there, or a
+    kink that no model resolves would shorten the length scales everywhere.
     """
 
-    def __init__(self, space: StepSpace, target: Samples, sources: Sequence[OutcomeModel], rng: np.random.Generator):
+    def __init__(
+        self,
+        space: StepSpace,
+        target: Samples,
+        sources: Sequence[OutcomeModel],
+        misfit: np.ndarray,
+        rng: np.random.Generator,
+    ):
         self.space, self.sources = space, sources
         self._centre = np.mean([source.centre for source in sources], 0)
         self._variance = np.mean([source.variance for source in sources], 0)
         outcomes = space.outcomes(target)
-        mean, _, features = self._prior(opinions(sources, target.states, target.actions))
+        mean, doubt, features = self._prior(opinions(sources, target.states, target.actions))
         guesses = np.r_[np.full(len(sources), 1 / len(sources)), 0.01]
         inputs, residuals = (
             space.inputs(target.states, target.actions),
             without_rounding(outcomes - mean, outcomes),
         )
-        self.gp = GaussianProcess(inputs, residuals, rng, space.device, features, guesses)
+        self.gp = GaussianProcess(inputs, residuals, rng, space.device, features, guesses, doubt + misfit)
         sizes = np.abs(self._centre) + np.r_[0, space.scaling.scale[~space.scaling.layout.discrete]]
         self.variance = np.maximum(self._variance, outcomes.var(0)) + (_ROUNDING * sizes) ** 2
 

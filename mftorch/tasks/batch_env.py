@@ -10,7 +10,7 @@ Outcome = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 
 class BatchEnv(gym.Env):
-    """A Gymnasium environment whose equations are written once, for N states with Box observations.
+    """A Gymnasium environment whose equations are written once, for N states.
 
     Subclasses give `starts` and `transition`; `reset` and `step` are those two with N = 1.
     """
@@ -31,17 +31,21 @@ class BatchEnv(gym.Env):
         """(count, D) the states from which a policy is scored."""
         return self.starts(count, rng)
 
+    def observation(self, state: np.ndarray) -> Any:
+        """What the environment shows of one (D,) state. Override it where the space is not a flat Box."""
+        return state.copy()
+
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict]:
         super().reset(seed=seed)
         chosen = (options or {}).get("state")
-        self._state = self.starts(1, self.np_random) if chosen is None else np.array([chosen], dtype=float)
+        self._state = self.starts(1, self.np_random) if chosen is None else np.array(chosen, float).reshape(1, -1)
         self._steps = 0
-        return self._state[0].copy(), {}
+        return self.observation(self._state[0]), {}
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict]:
         self._state, rewards, terminated = self.transition(self._state, np.array([action]), self.np_random)
         self._steps += 1
-        return self._state[0].copy(), float(rewards[0]), bool(terminated[0]), self._steps >= self.horizon, {}
+        return self.observation(self._state[0]), float(rewards[0]), bool(terminated[0]), self._steps >= self.horizon, {}
 
 
 def beneath_plain_wrappers(env: gym.Env) -> gym.Env:
