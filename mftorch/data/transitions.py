@@ -20,7 +20,7 @@ class Transitions:
     or tuple of such arrays. `terminated` marks true endings only; a time limit is `truncated`. `episode`
     labels the rows of each episode. `action_probabilities` has one column an action, or holds the
     probability of the action taken. `columns` names the columns of a flat table, so that they can be
-    matched to the environment's by name.
+    matched to the environment's by name. `periodic` gives the period of those that wrap around.
     """
 
     observations: Any
@@ -33,6 +33,7 @@ class Transitions:
     action_probabilities: Any = None
     name: str | None = None
     columns: tuple[str, ...] | None = None
+    periodic: dict[str, float] | None = None
 
     def __post_init__(self) -> None:
         self.rewards = numbers(self.rewards, "rewards")
@@ -58,7 +59,7 @@ class Transitions:
         # A tuple is either N rows or the parts of a Tuple space, which are measured when they are encoded.
         if isinstance(value, tuple) and field.endswith("observations"):
             return
-        length = len(value) if hasattr(value, "__len__") else 0
+        length = len(value) if hasattr(value, "__len__") and getattr(value, "ndim", 1) else 0
         if length != len(self):
             raise InputError(f"There are {len(self)} rewards but {length} rows of {field}.")
 

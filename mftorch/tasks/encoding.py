@@ -4,7 +4,7 @@ import numpy as np
 from gymnasium import Space, spaces
 
 from mftorch.data.samples import Samples
-from mftorch.data.tables import column_key
+from mftorch.data.table_file import column_key
 from mftorch.data.transitions import Transitions, numbers
 from mftorch.errors import InputError
 from mftorch.tasks.actions import ActionCodec

@@ -2,12 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from glob import glob
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from mftorch.data.tables import read_transitions
+from mftorch.data.tables import matching_files, read_transitions
 from mftorch.data.transitions import Transitions
 from mftorch.errors import InputError, suggestion
 from mftorch.settings import checked
@@ -68,19 +67,10 @@ def _expand(source: Any, position: int) -> list[Any]:
     if isinstance(source, Transitions | Rollout):
         return [source]
     if isinstance(source, PathLike) or (isinstance(source, str) and _is_path(source)):
-        return [read_transitions(path) for path in _matches(Path(source).expanduser())]
+        return [read_transitions(path) for path in matching_files(Path(source))]
     return [replace(Rollout(source, seed=position), name=source if isinstance(source, str) else None)]
 
 
 def _is_path(text: str) -> bool:
     """Whether `text` names files, and not a Gymnasium id such as `CartPole-v1` or `package.module:Plant-v0`."""
     return Path(text).exists() or "*" in text or (bool(Path(text).suffix) and ":" not in Path(text).name)
-
-
-def _matches(path: Path) -> list[Path]:
-    if path.is_file():
-        return [path]
-    matches = sorted(path.glob("*.csv") if path.is_dir() else map(Path, glob(str(path))))  # noqa: PTH207
-    if not matches:
-        raise InputError(f"There is no source file at {path}.")
-    return matches

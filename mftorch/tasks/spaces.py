@@ -46,7 +46,9 @@ def infer_actions(logs: Sequence[Transitions]) -> tuple[Space, Levels | None]:
     values = np.concatenate([numbers(log.actions, "actions").reshape(len(log), -1) for log in logs])
     axes = [np.unique(column) for column in values.T]
     if np.prod([len(axis) for axis in axes], dtype=float) > MAX_ACTIONS:
-        raise InputError(f"The logs hold more than {MAX_ACTIONS} different actions. Round them to a grid of levels.")
+        raise InputError(
+            f"The logs hold more than {MAX_ACTIONS} different actions. Bin them with read_logs's action_levels."
+        )
     low, high = values.min(0), values.max(0)
     if shape == () and np.array_equal(axes[0], axes[0].round()) and high[0] - low[0] < 2 * len(axes[0]):
         return spaces.Discrete(int(high[0] - low[0] + 1), start=int(low[0])), None

@@ -1,0 +1,30 @@
+# Time series of one or more sites, with no environment. The options are those of mftorch.LogsTask and
+# mftorch.read_logs; null leaves one at its default.
+_target_: mftorch.LogsTask
+
+files: null # a file, a pattern, a list, or a file for each site
+target: null # the site to be controlled
+sources: null # the sites to learn from besides; all the others by default
+train: null # [first, last] time of the target's logs to learn from; the rest is held out
+
+site: null
+time: null
+state: null
+action: null
+reward: null # a column, or {_target_: costs.reward, _partial_: true} for a function
+extra: null
+terminated: null
+state_at: null
+step: null
+missing: null
+time_format: null
+decimal: null
+
+action_levels: null
+capacity: null
+scaled: null
+season: null
+
+gamma: null
+action_mask: null
+periodic: null

@@ -1,0 +1,302 @@
+"""Transitions from logs that have one row a site and a point in time."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from mftorch.data.sites import Columns, Files, Record, read_sites
+from mftorch.data.times import DAY, duration, period_rows
+from mftorch.data.transitions import Transitions, numbers
+from mftorch.errors import InputError, suggestion
+from mftorch.settings import checked
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+Reward = Callable[["pd.DataFrame"], Any]
+Period = Sequence[Any]  # the first and the last time, either of which may be None
+
+# Each season's column, its period, the seconds in its unit, its value on 1 January 1970 and its first value
+SEASONS = {
+    "year": ("day_of_year", 365.2425, DAY, 1.0, 1.0),
+    "week": ("day_of_week", 7.0, DAY, 4.0, 1.0),
+    "day": ("hour_of_day", 24.0, 3600.0, 0.0, 0.0),
+}
+_SLACK = 0.25  # of a step: months differ in length, clocks change and loggers drift
+
+
+@dataclass
+class Account:
+    """What became of a site's rows. Each one either starts a transition or is dropped for one reason."""
+
+    rows: int
+    transitions: int = 0
+    dropped: dict[str, np.ndarray] = field(default_factory=dict)  # the row numbers under each reason
+    beyond_levels: int = 0  # actions that lie more than half a spacing outside the outermost levels
+
+    def __str__(self) -> str:
+        lines = [f"{self.rows:,} rows give {self.transitions:,} transitions"]
+        for reason, rows in self.dropped.items():
+            shown = ", ".join(map(str, np.sort(rows)[:5])) + (", ..." if len(rows) > 5 else "")
+            lines.append(f"  {len(rows):,} {reason} (row{'s' * (len(rows) > 1)} {shown})")
+        if self.beyond_levels:
+            lines.append(f"  {self.beyond_levels:,} actions lie well outside the levels, and count as the nearest")
+        return "\n".join(lines)
+
+
+@dataclass
+class Logs(Mapping[str, Transitions]):
+    """Each site's transitions, in the order of time. Printing it shows the account of the rows."""
+
+    sites: dict[str, Transitions]
+    accounts: dict[str, Account]
+    times: dict[str, np.ndarray]  # (N, 2) when each transition starts and ends
+    dated: bool
+    levels: list[float] | None  # of the actions, if they were binned
+
+    def __getitem__(self, site: str) -> Transitions:
+        return self.sites[site]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.sites)
+
+    def __len__(self) -> int:
+        return len(self.sites)
+
+    def __str__(self) -> str:
+        return "\n".join(f"{site}: {account}" for site, account in self.accounts.items())
+
+    def during(self, site: str, period: Period, outside: bool = False) -> Transitions:
+        """The site's transitions that lie wholly within `period`, or with `outside` wholly beyond it."""
+        inside = period_rows(self.times[site], period, self.dated)
+        rows, whole = ~inside.any(1) if outside else inside.all(1), self[site]
+        return replace(whole, **{n: v[rows] for n, v in vars(whole).items() if isinstance(v, np.ndarray)})
+
+
+def read_logs(
+    files: Files,
+    *,
+    time: str,
+    state: str | Sequence[str],
+    action: str,
+    reward: str | Reward,
+    site: str | None = None,
+    extra: str | Sequence[str] = (),
+    terminated: str | None = None,
+    state_at: str = "start",
+    step: float | str | None = None,
+    action_levels: int | Sequence[float] | None = None,
+    capacity: Mapping[str, float] | None = None,
+    scaled: str | Sequence[str] = (),
+    units_of: str | None = None,
+    season: str | Sequence[str] = (),
+    missing: Sequence[str | float] = (),
+    time_format: str | None = None,
+    decimal: str | None = None,
+) -> Logs:
+    """Build each site's transitions from time series. None crosses a site, a gap in time or a missing value.
+
+    Args:
+        files: A CSV or Parquet file, a pattern, a DataFrame, a list of these, or a dict of them by site.
+        time, state, action, site, terminated: Column names. `{site}` in a name stands for the file's site.
+            Without a `site` column, each file is one site, named by its key or its file name.
+        reward: A column, or a function from a DataFrame of steps to their rewards. The frame has `site`,
+            `time`, the state's columns, each with `next_` too, the action's column as logged, `action` as
+            binned, and the `extra` columns.
+        state_at: `start` if a row's action follows its state; `end` if its state is the result of its action.
+        step: The time from one row to the next, such as "1D" or "15min". By default, the shortest usual one.
+        action_levels: Each action counts as the nearest of these. A number asks for that many quantiles.
+        capacity: Each site's size, by which its `scaled` columns are divided.
+        units_of: A site whose capacity then multiplies them, so that they are all in that site's units.
+        season: `year`, `week`, `day` or a list of these: periodic columns that are added to the state.
+        missing: What stands for a missing value, such as "", "n/a" or -999.
+        time_format, decimal: Needed only where a file could be read in two ways.
+    """
+    seasons, paid = _listed(season), [reward] if isinstance(reward, str) else []
+    for name in seasons:
+        if not isinstance(name, str) or name not in SEASONS:
+            raise InputError(f"There is no season {name!r}. {suggestion(str(name), SEASONS)}")
+    if state_at not in ("start", "end"):
+        raise InputError(f"state_at must be 'start' or 'end', not {state_at!r}.")
+    if not paid and not callable(reward):
+        raise InputError(f"reward must be a column's name or a function, not {reward!r}.")
+    columns = Columns(time, site, _listed(state), action, paid, _listed(extra), _listed(terminated))
+    records = read_sites(files, columns, _listed(missing), time_format, decimal)
+    dated = next(iter(records.values())).dated
+    if seasons and not dated:
+        raise InputError(
+            f"A season needs dates, but '{time}' holds numbers. If they are dates, give time_format=excel or unix."
+        )
+    _scale(records, capacity, columns.short(_listed(scaled)), units_of)
+    accounts = {name: Account(len(record.rows)) for name, record in records.items()}
+    records = {name: _in_order(record, accounts[name]) for name, record in records.items()}
+    seconds = _usual_step(list(records.values())) if step is None else duration(step, dated)
+    levels = _levels(action_levels, [record.values[columns.short([action])[0]] for record in records.values()])
+    builder = _Builder(columns, reward, state_at == "end", seconds, levels, seasons)
+    built = {name: builder.build(name, record, accounts[name]) for name, record in records.items()}
+    sites, times = ({name: parts[index] for name, parts in built.items()} for index in range(2))
+    return Logs(sites, accounts, times, dated, None if levels is None else levels.tolist())  # type: ignore[arg-type]
+
+
+def _listed(value: Any) -> list[Any]:
+    return [] if value is None else [value] if np.isscalar(value) else list(value)
+
+
+def _scale(
+    records: dict[str, Record], capacity: Mapping[str, float] | None, scaled: list[str], units_of: str | None
+) -> None:
+    if capacity is None and not scaled:
+        return
+    if not isinstance(capacity, Mapping) or not scaled:
+        raise InputError("Scaling needs both capacity, a size for each site, and scaled, the columns that follow it.")
+    sizes = {str(name): checked(f"The capacity of {name}", size, float, 1e-300) for name, size in capacity.items()}
+    for name in (*records, *_listed(units_of)):
+        if name not in sizes:
+            raise InputError(f"capacity has no entry for the site '{name}'. {suggestion(name, sizes)}")
+    for name, record in records.items():
+        for column in dict.fromkeys(scaled):
+            if column not in record.values:
+                raise InputError(f"The scaled column '{column}' is not in use. {suggestion(column, record.values)}")
+            record.values[column] = record.values[column] * ((1 if units_of is None else sizes[units_of]) / sizes[name])
+
+
+def _drop(account: Account, reason: str, rows: np.ndarray) -> None:
+    if len(rows):
+        account.dropped[reason] = rows
+
+
+def _in_order(record: Record, account: Account) -> Record:
+    """The rows by time, once each."""
+    timeless = np.isnan(record.instants)
+    _drop(account, "without a time", record.rows[timeless])
+    record = record[np.argsort(record.instants, kind="stable")[: (~timeless).sum()]]
+    again = np.flatnonzero(np.diff(record.instants) == 0) + 1
+    for name, values in record.values.items():
+        differs = ~np.isclose(values[again], values[again - 1], rtol=0, atol=0, equal_nan=True)
+        if differs.any():
+            row = again[differs.argmax()]
+            raise InputError(
+                f"{record.file}, rows {record.rows[row - 1]} and {record.rows[row]}, have the same time but differ in "
+                f"'{name}'. Keep one of them, name the column that tells sites apart, or add offsets to local times."
+            )
+    _drop(account, "repeating another row", record.rows[again])
+    return record[np.delete(np.arange(len(record.rows)), again)]
+
+
+def _usual_step(records: list[Record]) -> float:
+    """The shortest interval that is common. The median would bridge the gaps of a log that is mostly gaps."""
+    intervals = np.concatenate([np.diff(record.instants) for record in records])
+    if not len(intervals):
+        raise InputError("No site has two rows with different times, so there are no transitions.")
+    short = np.quantile(intervals, 0.1, method="lower")
+    return float(np.median(intervals[(intervals >= short) & (intervals <= (1 + _SLACK) * short)]))
+
+
+def _levels(wanted: int | Sequence[float] | None, actions: list[np.ndarray]) -> np.ndarray | None:
+    if wanted is None:
+        return None
+    if np.isscalar(wanted):
+        count = checked("action_levels", wanted, int, 2, 512)
+        shares, pooled = (np.arange(count) + 0.5) / count, np.concatenate(actions)
+        return np.unique(np.quantile(pooled[~np.isnan(pooled)], shares, method="nearest"))
+    levels = numbers(wanted, "action_levels")
+    if levels.ndim != 1 or not 2 <= len(np.unique(levels)) == len(levels):
+        raise InputError(f"action_levels must be a number of levels, or a list of distinct ones, not {wanted}.")
+    return np.sort(levels)
+
+
+@dataclass
+class _Builder:
+    columns: Columns
+    reward: str | Reward
+    state_at_end: bool
+    step: float
+    levels: np.ndarray | None
+    seasons: list[str]
+
+    def build(self, site: str, record: Record, account: Account) -> tuple[Transitions, np.ndarray]:
+        """The site's transitions, and the (N, 2) times at which each starts and ends."""
+        columns, first = self.columns, self._starts(record, account)
+        if not len(first):
+            raise InputError(f"{record.file} gives no transition for the site '{site}'.\n{account}")
+        acting, state = first + self.state_at_end, columns.short(columns.state)
+        values, periodic = dict(record.values), {}
+        for name, period, unit, zero, start in (SEASONS[season] for season in self.seasons):
+            if name in values:
+                raise InputError(f"The season would take the name of the column '{name}'. Use one or the other.")
+            values[name], periodic[name] = (record.clock / unit + zero - start) % period + start, period
+        state += periodic
+        steps = {name: values[name][acting] for name in columns.short(columns.of_action)}
+        steps |= {name: values[name][first] for name in state}
+        steps |= {f"next_{name}": values[name][first + 1] for name in state}
+        actions = self._binned(values[columns.short([columns.action])[0]][acting], account)
+        ended = sum((steps[name] for name in columns.short(columns.terminated)), np.zeros(len(first))) > 0
+        if isinstance(self.reward, str):
+            rewards = values[columns.short([self.reward])[0]][acting]
+        else:
+            rewards = self._rewards(self.reward, steps | {"action": actions}, site, record[acting])
+        last = ended | (np.diff(first, append=-1) != 1)
+        transitions = Transitions(
+            observations=np.stack([steps[name] for name in state], 1),
+            actions=actions,
+            rewards=rewards,
+            next_observations=np.stack([steps[f"next_{name}"] for name in state], 1),
+            terminated=ended,
+            truncated=last & ~ended,
+            episode=np.cumsum(last) - last,
+            name=site,
+            columns=tuple(state),
+            periodic=periodic,
+        )
+        return transitions, np.c_[record.clock[first], record.clock[first + 1]]
+
+    def _starts(self, record: Record, account: Account) -> np.ndarray:
+        """The rows that start a transition. The others go into the account."""
+        columns, steps = self.columns, np.diff(record.instants, append=np.inf) / self.step
+
+        def lacking(names: list[str]) -> np.ndarray:
+            return np.any([np.isnan(record.values[name]) for name in columns.short(names)], 0)
+
+        no_state, no_action = lacking(columns.state), lacking(columns.of_action)
+        # Where a state is the result of its row's action, nothing follows the state that ended an episode.
+        ended = [record.values[name] == 1 for name in columns.short(columns.terminated) if self.state_at_end]
+        reasons = {
+            "at the end of the record": np.isinf(steps),
+            "before a gap in time": steps > 1 + _SLACK,
+            "less than a step before the next row": steps < 1 - _SLACK,
+            "at the end of an episode": np.any([*ended, np.zeros(len(steps), bool)], 0),
+            "with a missing value": no_state | (no_action & (not self.state_at_end)),
+            "before a row with a missing value": np.roll(no_state | (no_action & self.state_at_end), -1),
+        }
+        kept = np.ones(len(steps), bool)
+        for reason, applies in reasons.items():
+            _drop(account, reason, record.rows[kept & applies])
+            kept &= ~applies
+        account.transitions = int(kept.sum())
+        return np.flatnonzero(kept)
+
+    def _binned(self, actions: np.ndarray, account: Account) -> np.ndarray:
+        if (levels := self.levels) is None:
+            return actions
+        if len(levels) > 1:
+            low, high = 1.5 * levels[[0, -1]] - 0.5 * levels[[1, -2]]
+            account.beyond_levels = int(((actions < low) | (actions > high)).sum())
+        return levels[np.searchsorted((levels[1:] + levels[:-1]) / 2, actions)]
+
+    def _rewards(self, function: Reward, steps: dict[str, np.ndarray], site: str, acting: Record) -> np.ndarray:
+        import pandas as pd
+
+        time = pd.to_datetime(acting.clock.round(3), unit="s") if acting.dated else acting.clock
+        frame = pd.DataFrame({"site": site, "time": time} | steps)
+        try:
+            rewards = np.asarray(function(frame), float)
+        except KeyError as error:
+            raise InputError(f"The reward function asks for {error}. Its steps have {list(frame.columns)}.") from error
+        if rewards.shape != (len(frame),):
+            raise InputError(f"The reward function must return {len(frame)} numbers, one a step, not {rewards.shape}.")
+        if not (finite := np.isfinite(rewards)).all():
+            row = finite.argmin()
+            raise InputError(f"The reward function gave {rewards[row]} for {acting.file}, row {acting.rows[row]}.")
+        return rewards
