@@ -3,7 +3,7 @@
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from os import PathLike
 from typing import Any, ClassVar, Self
 
@@ -16,7 +16,7 @@ from mftorch.data.layout import Layout
 from mftorch.data.samples import Samples
 from mftorch.data.tables import read_transitions
 from mftorch.data.transitions import Transitions
-from mftorch.errors import InputError, MftorchWarning
+from mftorch.errors import InputError, MftorchWarning, NumericalError
 from mftorch.estimators.returns import iterations_for, value_bounds
 from mftorch.learners.iteration import greedy_targets, iterate
 from mftorch.learners.policies import epsilon_greedy
@@ -26,11 +26,12 @@ from mftorch.models.q_function import ActionValues, Design, QFunction
 from mftorch.settings import LearnerSettings, checked
 from mftorch.tasks.budget import Budget, Ledger
 from mftorch.tasks.experience import Experience
-from mftorch.tasks.system import System
+from mftorch.tasks.system import ENDLESS, System
 from mftorch.tasks.task import Task
 
 Metrics = dict[str, float | np.ndarray]  # an array is shown as a histogram
 
+REFINING_ITERATIONS = 60  # for a fit that starts from an earlier one
 _LEAST_ROUND_STEPS = 40
 _COLLECT, _UPDATE, _EVALUATE = range(3)
 
@@ -193,17 +194,24 @@ class Learner(ABC):
         self, samples: Samples, weights: np.ndarray, rng: np.random.Generator, layout: Layout | None = None
     ) -> ActionValues:
         """Weighted fitted Q-iteration. `layout` is that of the samples, where it is not the task's."""
+        if not np.isfinite(weights).all() or not (weights > 0).any():
+            raise NumericalError("The samples' weights must be finite, and at least one must be positive.")
         samples, weights = samples[weights > 0], weights[weights > 0]
-        design = self.design(samples, weights, rng, layout)
+        design, like = self.design(samples, weights, rng, layout), None
+        if len(samples) > 2 * self.q.warm_up_rows:
+            chances = (weights * self.q.warm_up_rows / weights.sum()).clip(max=1)
+            few = rng.random(len(samples)) < chances
+            like = self.fitted_q_iteration(samples[few], weights[few] / chances[few], rng, layout)
+            design = replace(design, iterations=min(design.iterations, REFINING_ITERATIONS))
         rewards, discounts = self.tensors(samples)
-        low, high = value_bounds(rewards, discounts, self.task.gamma, design.iterations)
-        start = np.zeros((len(samples), design.action_count))
-        allowed = self.allowed(samples.next_states) if design.layout is self.task.layout else start == 0
+        low, high = value_bounds(rewards, discounts, self.task.gamma, ENDLESS)
+        start = np.zeros((len(samples), design.action_count)) if like is None else like(samples.next_states)
+        allowed = self.allowed(samples.next_states) if design.layout is self.task.layout else np.isfinite(start)
 
         def backup(next_values: Tensor) -> Tensor:
             return self.targets(rewards, discounts, next_values).clamp(low, high)
 
-        values, self.metrics["train/loss"] = iterate(self.q, design, backup, start, allowed, tail=self.tail(samples))
+        values, self.metrics["train/loss"] = iterate(self.q, design, backup, start, allowed, like, self.tail(samples))
         return values
 
     def mark_usable(self, actions: np.ndarray) -> None:

@@ -19,6 +19,7 @@ from mftorch.errors import InputError, MftorchWarning
 from mftorch.estimators import control_variates as cv
 from mftorch.estimators.returns import accumulate, advantages, value_bounds
 from mftorch.learners.anchors import Anchors, imitating, states_around
+from mftorch.learners.base import REFINING_ITERATIONS
 from mftorch.learners.iteration import iterate
 from mftorch.learners.low_fidelity import Calibrated, LowFidelity
 from mftorch.learners.mc import MC, Episodes, Returns
@@ -26,7 +27,7 @@ from mftorch.learners.policies import epsilon_greedy
 from mftorch.models.q_function import ActionValues
 from mftorch.models.scaling import Scaling
 from mftorch.settings import MFMCSettings
-from mftorch.tasks.system import Policy
+from mftorch.tasks.system import ENDLESS, Policy
 
 _SIMULATOR_EPSILON = 0.4
 _LEAST_TRUST = 1e-3
@@ -98,10 +99,10 @@ class MFMC(MC):
             actions=np.r_[target.actions, anchors.actions],
             weights=np.r_[np.full(size, weight), np.ones(rows)],
             queries=queries,
-            iterations=self.settings.iterations or 60,
+            iterations=self.settings.iterations or REFINING_ITERATIONS,
         )
         start = low(task.low_states(queries))
-        bounds = value_bounds(episodes.rewards, episodes.discounts, task.gamma, max(design.iterations, size))
+        bounds = value_bounds(episodes.rewards, episodes.discounts, task.gamma, ENDLESS)
         bounds = min(bounds[0], start.min(), baseline.min()), max(bounds[1], start.max(), baseline.max())
         like = low if task.state_map is None else None
         values, self.metrics["train/loss"] = iterate(self.q, design, backup, start, self.allowed(queries), like)

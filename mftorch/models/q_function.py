@@ -1,5 +1,6 @@
 """The interface between learners and Q-functions."""
 
+import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Any, ClassVar
@@ -54,6 +55,8 @@ class QFunction(ABC):
     """A kind of Q-function with its options. It holds nothing fitted, so learners can share one."""
 
     name: ClassVar[str]
+    # With more than twice this many rows, a fit starts on this many and is then refined on all through `like`.
+    warm_up_rows: ClassVar[float] = math.inf
 
     @abstractmethod
     def regression(self, design: Design, like: ActionValues | None = None) -> Regression:

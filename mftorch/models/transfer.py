@@ -63,4 +63,5 @@ class SourceModels:
         # Four times the median squared error is about twice the variance of Gaussian noise.
         misfit = (self._errors[near].mean(1) - 4 * np.median(self._errors, 0)).clip(min=0)
         self.termination.observe(target, rng)
-        return TargetModel(self.space, target, self.models, misfit, rng)
+        # Neighbouring samples share this error, so it does not average out as noise would.
+        return TargetModel(self.space, target, self.models, _NEIGHBOURS * misfit, rng)
