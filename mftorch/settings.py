@@ -80,6 +80,11 @@ class MFMCSettings(MCSettings):
 
 
 @dataclass
+class BaselineSettings(LearnerSettings):
+    simulator: bool = False  # the cheap data is the simulators', and not the sources'
+
+
+@dataclass
 class NetworkSettings(Options):
     width: int = option(64, 1)  # units in each of the default network's two layers
     centres: int = option(192, 1)  # the most radial basis features beside the network's

@@ -1,6 +1,8 @@
 """From a composed config to a learner."""
 
+import re
 import sys
+from dataclasses import fields
 from pkgutil import resolve_name
 from typing import Any
 
@@ -8,19 +10,47 @@ from hydra.errors import InstantiationException
 from hydra.utils import instantiate
 from omegaconf import DictConfig, OmegaConf
 
-from mftorch.errors import InputError, MftorchError
+from mftorch.errors import InputError, MftorchError, suggestion
 from mftorch.learners.base import Learner
+from mftorch.learners.baselines import CheapOnly, FineTuned, Pooled
+from mftorch.learners.mc import MC
+from mftorch.learners.rollouts import sources_of
+from mftorch.settings import LearnerSettings
+from mftorch.tasks.task import Task
 
 # Options that hold code, which a config gives as an import path
-_CODE = ("state_map", "action_mask", "network")
+_CODE = ("_target_", "state_map", "action_mask", "network")
+BASELINES = {"cheap_only": CheapOnly, "pooled": Pooled, "fine_tuned": FineTuned}
+METHODS = ("learner", "high_only", *BASELINES)
 
 
 def build_learner(config: DictConfig, home: str) -> Learner:
     """`home` is the folder in which the command was typed; modules there can be imported."""
     if home not in sys.path:
         sys.path.insert(0, home)
+    if (method := config.get("method", "learner")) not in METHODS:
+        raise InputError(f"There is no method '{method}'. {suggestion(str(method), METHODS)}")
     task = _build(config.env, "env")
-    return _build(config.learner, "learner", task, q=_build(config.q, "q"), seed=config.seed, device=config.device)
+    if not isinstance(task, Task):
+        raise InputError(f"env._target_ must make a mftorch.Task, not a {type(task).__name__}. See env=gym.")
+    common = {"q": _build(config.q, "q"), "seed": config.seed, "device": config.device}
+    learner = _build(config.learner, "learner", task.without_cheap_data() if method == "high_only" else task, **common)
+    if method not in BASELINES:
+        return learner
+    shared = {item.name: getattr(learner.settings, item.name) for item in fields(LearnerSettings)}
+    simulator = isinstance(learner, MC) or not sources_of(task)
+    return BASELINES[method](task, simulator=simulator, **common, **shared)
+
+
+def names_code(option: str, value: Any) -> bool:
+    """Whether building this value imports what it names. In a Gymnasium id, a colon follows a module."""
+    if not isinstance(value, str):
+        return False
+    return (
+        option in _CODE
+        or _is_import_path(option, value)
+        or (option in ("high", "low", "env", "sources") and ":" in value)
+    )
 
 
 def _build(node: DictConfig, group: str, *arguments: Any, **given: Any) -> Any:
@@ -40,7 +70,7 @@ def _build(node: DictConfig, group: str, *arguments: Any, **given: Any) -> Any:
 def _value(value: Any, name: str, group: str) -> Any:
     if isinstance(value, list):
         return [_value(item, name, group) for item in value]
-    if isinstance(value, str) and (name in _CODE or (name in ("high", "low") and _is_import_path(value))):
+    if isinstance(value, str) and (name in _CODE or _is_import_path(name, value)):
         return _import(value, f"{group}.{name}")
     if isinstance(value, dict) and "_target_" not in value:
         return {key: _value(item, name, group) for key, item in value.items()}
@@ -55,9 +85,11 @@ def _value(value: Any, name: str, group: str) -> Any:
         raise InputError(f"Cannot make {group}.{name} from {value['_target_']}: {error.__cause__!r}") from None
 
 
-def _is_import_path(text: str) -> bool:
-    """`plants.make_plant` is one; the Gymnasium ids `CartPole-v1` and `plants:Plant-v0` are not."""
-    return "." in text and all(part.isidentifier() for part in text.split("."))
+def _is_import_path(option: str, text: str) -> bool:
+    """`plants.make_plant` is one, and the Gymnasium id `plants:Plant-v0` is not. A reward may be a column's
+    name, so there only `costs:reward` is."""
+    mark = {"high": ".", "low": ".", "reward": ":"}.get(option)
+    return mark is not None and mark in text and all(part.isidentifier() for part in re.split("[.:]", text))
 
 
 def _import(path: str, option: str) -> Any:

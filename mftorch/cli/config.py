@@ -1,17 +1,25 @@
 """Finding the configs, and filling them with the defaults of the Python API."""
 
+import re
 import sys
 import uuid
-from argparse import ArgumentParser
+import zlib
+from argparse import SUPPRESS, ArgumentParser
 from collections.abc import Callable
-from dataclasses import asdict
+from contextlib import suppress
+from dataclasses import asdict, dataclass, replace
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
 import hydra
 from hydra.core.config_store import ConfigStore
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Override, Quote, QuotedString
+from hydra.errors import HydraException
 from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+from yaml import YAMLError
 
 from mftorch import paper_settings, settings
 from mftorch.cli.messages import plain_messages
@@ -35,17 +43,98 @@ _TASK = (
 )
 
 
-def launch(job: Callable[[DictConfig], Any], arguments: list[str]) -> None:
-    """Let Hydra compose the command-line `arguments` and call `job` with each config."""
+@dataclass(frozen=True)
+class Line:
+    """A command line: Hydra's overrides, and the flags that say where its configs are."""
+
+    overrides: list[str]
+    folder: Path | None = None
+    name: str = "config"
+    multirun: bool = False
+
+    @classmethod
+    def parse(cls, arguments: list[str], parser: ArgumentParser | None = None) -> tuple["Line", list[str]]:
+        """The line, and any further flags."""
+        parser = parser or ArgumentParser(add_help=False, allow_abbrev=False)
+        parser.add_argument("overrides", nargs="*", metavar="name=value", help="as for a single run")
+        parser.add_argument("--config-dir", "-cd", type=Path, help="a folder of your own configs")
+        parser.add_argument("--config-name", "-cn", default="config", help=SUPPRESS)
+        parser.add_argument("--multirun", "-m", action="store_true", help=SUPPRESS)
+        given, rest = parser.parse_known_intermixed_args(arguments)
+        if given.config_dir is not None:
+            _refuse_shadowed(given.config_dir)
+        return cls(given.overrides, given.config_dir, given.config_name, given.multirun), rest
+
+    def plus(self, *overrides: str) -> "Line":
+        return replace(self, overrides=[*self.overrides, *overrides])
+
+    def parsed(self) -> list[Override]:
+        try:
+            return OverridesParser.create().parse_overrides(self.overrides)
+        except HydraException as error:
+            cause = str(error).splitlines()[0]
+            raise InputError(f"Cannot read the option {getattr(error, 'override', '')!r}: {cause}.") from None
+
+    def sets(self, key: str) -> bool:
+        return any(override.key_or_group == key for override in self.parsed())
+
+    def compose(self, with_hydra: bool = False) -> DictConfig:
+        """The config of a run, or of a sweep's first run."""
+        _register()
+        single = [] if self.folder is None else [f"hydra.searchpath=[{quoted(f'file://{self.folder.resolve()}')}]"]
+        for override in self.parsed():
+            if not override.is_sweep_override():
+                single.append(str(override.input_line))
+            elif override.is_choice_sweep() or override.is_range_sweep():
+                with suppress(HydraException, StopIteration):  # a glob has no first value until Hydra runs
+                    single.append(f"{override.get_key_element()}={next(override.sweep_string_iterator())}")
+        try:
+            config = self._compose(single, with_hydra)
+        except (HydraException, OmegaConfBaseException, YAMLError) as error:
+            raise InputError(self._explain(error, single)) from None
+        _refuse_unknown(config)
+        return config
+
+    def _compose(self, overrides: list[str], with_hydra: bool) -> DictConfig:
+        root = CONF
+        if self.name != "config" and self.folder is not None:
+            root, overrides = self.folder.resolve(), [f"hydra.searchpath=[{quoted(f'file://{CONF}')}]", *overrides[1:]]
+        with hydra.initialize_config_dir(str(root), version_base="1.3"):
+            return hydra.compose(self.name, overrides, return_hydra_config=with_hydra)
+
+    def _explain(self, error: Exception, overrides: list[str]) -> str:
+        if unknown := re.match(r"Could not override '([\w.]+)'", str(error)):
+            group, _, name = unknown[1].rpartition(".")
+            with suppress(HydraException):
+                rest = self._compose([text for text in overrides if not text.startswith(f"{unknown[1]}=")], True)
+                if isinstance(node := OmegaConf.select(rest, group), DictConfig):
+                    choices = [str(key) for key in node if key != "_target_"]
+                    own = f" An option of your own class is added with +{unknown[1]}=..." if "_target_" in node else ""
+                    return f"There is no option '{unknown[1]}'. {suggestion(name, choices)}{own}"
+        return re.sub(r"\s*\n\s+", " ", str(error).split("Config search path")[0]).strip()
+
+
+def compose(overrides: list[str]) -> DictConfig:
+    return Line(overrides).compose()
+
+
+def quoted(text: object) -> str:
+    """Text as the value of an override."""
+    return QuotedString(str(text), Quote.single).with_quotes()
+
+
+def launch(job: Callable[[DictConfig], Any], arguments: list[str] | Line) -> None:
+    """Let Hydra compose the command line and call `job` with each config."""
+    line, flags = (arguments, []) if isinstance(arguments, Line) else Line.parse(arguments)
+    if not flags:
+        line.compose()
+        folder = [] if line.folder is None else ["--config-dir", str(line.folder)]
+        arguments = [*folder, "--config-name", line.name, *["--multirun"] * line.multirun, *line.overrides]
+    assert isinstance(arguments, list)
     _register()
-    folders = ArgumentParser(add_help=False, allow_abbrev=False)
-    folders.add_argument("--config-dir", "-cd", type=Path)
-    if own := folders.parse_known_args(arguments)[0].config_dir:
-        _refuse_shadowed(own)
 
     def checked_job(config: DictConfig) -> Any:
         with plain_messages():
-            _refuse_unknown(config)
             return job(config)
 
     original, sys.argv = sys.argv, ["mftorch", *arguments]
@@ -62,10 +151,19 @@ def _register() -> None:
     # Runs started in the same second must not share a folder.
     unique = uuid.uuid4().hex[:6]
     OmegaConf.register_new_resolver("unique", lambda: unique, replace=True)
+    OmegaConf.register_new_resolver("slug", _slug, replace=True)
+
+
+def _slug(text: str) -> str:
+    """A folder name for the swept overrides, which may hold slashes and be of any length."""
+    plain = re.sub(r"[^\w=,.+-]", "_", text)[:120]
+    return plain or "run" if plain == text else f"{plain}_{zlib.crc32(text.encode()):08x}"
 
 
 def _refuse_shadowed(folder: Path) -> None:
     """Hydra would silently prefer the built-in config of the same name."""
+    if not folder.is_dir():
+        raise InputError(f"There is no config folder {folder}.")
     for path in sorted(folder.glob("*/*.yaml")) + sorted(folder.glob("*.yaml")):
         if (twin := CONF / path.relative_to(folder)).exists() and not twin.samefile(path):
             raise InputError(f"{path} has the name of a built-in config and would be ignored. Rename it.")

@@ -1,32 +1,105 @@
 """One run from a composed config."""
 
 import shlex
+import traceback
+import warnings
+from collections.abc import Iterator
+from contextlib import chdir, contextmanager
 from pathlib import Path
 from typing import Any
 
 import torch
 from omegaconf import DictConfig, OmegaConf
+from threadpoolctl import threadpool_limits
 
 from mftorch.cli.build import build_learner
-from mftorch.data.files import replacing
-from mftorch.experiments.run import refuse_used, run
+from mftorch.cli.saved import saved_config
+from mftorch.data.cache import Cache
+from mftorch.data.files import CHECKPOINT
+from mftorch.errors import InputError, MftorchError, MftorchWarning
+from mftorch.experiments.folder import CONFIG, FAILURE, SUMMARY, locked, read_json, refuse_used, write_text
+from mftorch.experiments.run import carry_on, run
+from mftorch.experiments.text import listing
+from mftorch.learners.base import Learner
+from mftorch.learners.checkpoint import restore
 from mftorch.settings import checked
+from mftorch.tasks.logs import LogsTask
 
 DEFAULT_EPISODES = 2
 
 
-def run_job(config: DictConfig, folder: Path, home: str) -> dict[str, Any]:
-    torch.set_num_threads(checked("threads", config.threads, int, 1))
-    learner = build_learner(config, home)
-    episodes, steps = config.budget.episodes, config.budget.steps
-    if episodes is None and steps is None:
-        episodes = DEFAULT_EPISODES
-    refuse_used(folder)
-    with replacing(folder / "config.yaml") as file:
-        file.write(OmegaConf.to_yaml(config, resolve=True).encode())
-    summary = run(learner, folder, episodes, steps, config.eval.episodes, config.progress)
+def budget_of(config: DictConfig) -> tuple[int | None, int | None, float | None]:
+    if config.get("method") == "cheap_only":
+        return 0, None, None
+    limits = (config.budget.episodes, config.budget.steps, config.budget.seconds)
+    return (DEFAULT_EPISODES, None, None) if limits == (None, None, None) else limits
+
+
+@contextmanager
+def limited_threads(config: DictConfig) -> Iterator[None]:
+    before = torch.get_num_threads()
+    with threadpool_limits(threads := checked("threads", config.threads, int, 1)):
+        torch.set_num_threads(threads)
+        try:
+            yield
+        finally:
+            torch.set_num_threads(before)
+
+
+def run_job(config: DictConfig, folder: Path, home: str) -> float | None:
+    """The final return, which is what Hydra's optimising sweepers look for."""
+    with chdir(home), limited_threads(config), locked(folder):
+        refuse_used(folder)
+        learner = build_learner(config, home)
+        if isinstance(learner.task, LogsTask):
+            print(learner.task.logs)
+        summary = start(learner, config, folder)
     print(result_text(summary, folder))
-    return summary
+    return summary["eval_return"]
+
+
+def start(learner: Learner, config: DictConfig, folder: Path) -> dict[str, Any]:
+    write_text(folder / CONFIG, OmegaConf.to_yaml(config, resolve=True))
+    tests = {"eval_episodes": config.eval.episodes, "eval_points": config.eval.points}
+    return run(learner, folder, *budget_of(config), **tests, progress=config.progress)
+
+
+def sweep_job(config: DictConfig, folder: Path, home: str, shared: Path) -> float | None:
+    """One run of a sweep: what the folder lacks is done, and a failure is recorded so that the rest go on."""
+    config.progress = False
+    try:
+        with chdir(home), limited_threads(config), locked(folder), warnings.catch_warnings():
+            warnings.filterwarnings(
+                "ignore", "The task has no" if config.method == "high_only" else "$^", MftorchWarning
+            )
+            summary = _complete(config, folder, home, shared)
+            (folder / FAILURE).unlink(missing_ok=True)
+    except Exception as error:
+        cause = str(error) if isinstance(error, MftorchError) else repr(error)
+        write_text(folder / FAILURE, f"{cause}\n\n{traceback.format_exc()}")
+        print(f"{folder.name}: FAILED. {cause}", flush=True)
+        return None
+    result = "finished" if summary["eval_return"] is None else f"return {summary['eval_return']:.5g}"
+    print(f"{folder.name}: {result} after {summary['high_steps']:,} high-fidelity steps", flush=True)
+    return summary["eval_return"]
+
+
+def _complete(config: DictConfig, folder: Path, home: str, shared: Path) -> dict[str, Any]:
+    if begun := (folder / CHECKPOINT).exists():
+        saved, now = saved_config(folder), OmegaConf.to_container(config, resolve=True)
+        assert isinstance(now, dict)
+        if changed := [
+            key for key in now if key not in ("compare", "device", "progress") and now[key] != saved.get(key)
+        ]:
+            raise InputError(f"{folder} holds a run with other options for {changed}. Choose another hydra.sweep.dir.")
+        if (folder / SUMMARY).exists():
+            return read_json(folder / SUMMARY)
+    learner = build_learner(config, home)
+    learner.cache = Cache(shared, OmegaConf.to_yaml(config.env, resolve=True) + f"{config.device} {config.threads}")
+    if not begun:
+        return start(learner, config, folder)
+    restore(learner, folder)
+    return carry_on(learner, folder, None, None, None, None, progress=False)
 
 
 def result_text(summary: dict[str, Any], folder: Path) -> str:
@@ -52,4 +125,4 @@ def result_text(summary: dict[str, Any], folder: Path) -> str:
     shown = folder.relative_to(Path.cwd()) if folder.is_relative_to(Path.cwd()) else folder
     lines |= {"Run folder": str(shown), "TensorBoard": f"tensorboard --logdir {shlex.quote(str(shown))}"}
     title = f"{summary['learner']}, seed {summary['seed']}, finished in {summary['seconds']:.0f} s"
-    return "\n".join([title, *(f"  {name:<17}{text}" for name, text in lines.items())])
+    return listing(title, lines)

@@ -1,20 +1,25 @@
 """`mftorch [overrides]`: one run, or a sweep with -m."""
 
 from pathlib import Path
-from typing import Any
 
 from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig
 
-from mftorch.cli.config import launch
+from mftorch.cli.config import Line, launch
+from mftorch.cli.sweep import require_complete, sweep
 
 
-def _job(config: DictConfig) -> Any:
+def main(arguments: list[str]) -> None:
+    line, flags = Line.parse(arguments)
+    if flags or not line.multirun:
+        return launch(_job, arguments)
+    folder = sweep(line)
+    print(f"The runs are in {folder}. See them with: mftorch report {folder}")
+    require_complete(folder)
+
+
+def _job(config: DictConfig) -> float | None:
     from mftorch.cli.job import run_job
 
     runtime = HydraConfig.get().runtime
     return run_job(config, Path(runtime.output_dir), runtime.cwd)
-
-
-def main(arguments: list[str]) -> None:
-    launch(_job, arguments)

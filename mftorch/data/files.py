@@ -9,6 +9,8 @@ from typing import BinaryIO
 
 from mftorch.errors import MftorchError
 
+CHECKPOINT = "checkpoint.pt"  # its name in a run folder
+
 
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:

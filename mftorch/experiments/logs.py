@@ -1,62 +1,69 @@
-"""A run's metrics, in TensorBoard and in metrics.csv."""
+"""A run's metrics: TensorBoard events, metrics.csv, and the arrays behind the report's pictures."""
 
-import csv
-from io import StringIO
+from dataclasses import asdict
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from mftorch.data.files import replacing
-from mftorch.experiments.pictures import policy_figure
+from mftorch.experiments.folder import DETAILS, METRICS
+from mftorch.experiments.pictures import details, pixels, policy_figure
+from mftorch.experiments.results import RETURN, STEP
+from mftorch.experiments.spreadsheets import write_csv
 from mftorch.learners.base import Learner
-
-STEP = "budget/high_steps"
 
 
 class Logs:
     """The x-axis is high-fidelity steps."""
 
-    def __init__(self, folder: Path):
+    def __init__(self, folder: Path, learner: Learner):
         from torch.utils.tensorboard import SummaryWriter
 
-        self.folder, self.writer = folder, SummaryWriter(str(folder))
+        self.folder, self.learner, self.drawn = folder, learner, len(learner.history)
+        # With purge_step, TensorBoard drops what an interrupted round had logged.
+        earlier = len(list(folder.glob("events.out.tfevents.*")))
+        redone = (int(learner.history[-1][STEP]) + 1 if learner.history else 0) if earlier else None
+        self.writer = SummaryWriter(str(folder), purge_step=redone)
 
-    def round(self, learner: Learner) -> None:
-        step = learner.ledger.high_steps
-        for tag, value in learner.history[-1].items():
-            self.writer.add_scalar(tag, value, step)
-        for tag, values in learner.metrics.items():
+    def scalars(self, values: dict[str, float]) -> None:
+        for tag, value in values.items():
+            self.writer.add_scalar(tag, value, self.learner.ledger.high_steps)
+
+    def pictures(self) -> None:
+        step, self.drawn = self.learner.ledger.high_steps, len(self.learner.history)
+        for tag, values in self.learner.metrics.items():
             if isinstance(values, np.ndarray) and values.ndim:
                 self.writer.add_histogram(tag, values, step, bins="sturges")
-        if (figure := policy_figure(learner)) is not None:
-            from matplotlib.backends.backend_agg import FigureCanvasAgg
+        arrays = details(self.learner)
+        if (figure := policy_figure(arrays)) is not None:
+            self.writer.add_image("policy/actions_and_values", pixels(figure), step, dataformats="HWC")
+        with replacing(self.folder / DETAILS) as file:
+            np.savez(file, allow_pickle=False, **arrays)
 
-            canvas = FigureCanvasAgg(figure)
-            canvas.draw()
-            self.writer.add_image(
-                "policy/actions_and_values", np.asarray(canvas.buffer_rgba()), step, dataformats="HWC"
-            )
+    def flush(self) -> None:
+        history = self.learner.history
+        if self.drawn < len(history):
+            self.pictures()
         self.writer.flush()
-        self._write_table(learner.history)
+        tags = [STEP, *sorted({tag for row in history for tag in row} - {STEP})]
+        write_csv(self.folder / METRICS, [tags, *([_whole(row.get(tag)) for tag in tags] for row in history)])
 
-    def hyper_parameters(self, settings: dict[str, Any], results: dict[str, float], step: int) -> None:
+    def hyper_parameters(self) -> None:
         from torch.utils.tensorboard.summary import hparams
 
-        plain = {
-            name: value if isinstance(value, bool | int | float) else str(value) for name, value in settings.items()
-        }
+        learner = self.learner
+        named = {"learner": type(learner).__name__, "q": type(learner.q).__name__, "seed": learner.seed}
+        named |= {"gamma": learner.task.gamma, "device": learner.device}
+        for prefix, options in (("learner", asdict(learner.settings)), ("q", learner.q.options())):
+            named |= {f"{prefix}.{name}": value for name, value in options.items()}
+        plain = {name: value if isinstance(value, bool | int | float) else str(value) for name, value in named.items()}
         # add_hparams would write a second run in a subfolder, with a second copy of each metric.
-        for summary in hparams(plain, results):
-            self.writer.file_writer.add_summary(summary, step)  # type: ignore[union-attr]
+        for summary in hparams(plain, dict.fromkeys((RETURN, "rollout/ep_rew_mean", "train/loss"), 0)):
+            self.writer.file_writer.add_summary(summary, learner.ledger.high_steps)  # type: ignore[union-attr]
 
     def close(self) -> None:
         self.writer.close()
 
-    def _write_table(self, history: list[dict[str, float]]) -> None:
-        text = StringIO()
-        table = csv.DictWriter(text, [STEP, *sorted({tag for row in history for tag in row} - {STEP})])
-        table.writeheader()
-        table.writerows({tag: f"{value:.10g}" for tag, value in row.items()} for row in history)
-        with replacing(self.folder / "metrics.csv") as file:
-            file.write(text.getvalue().encode())
+
+def _whole(value: float | None) -> float | None:
+    return int(value) if value is not None and float(value).is_integer() else value

@@ -1,26 +1,61 @@
 """One run: a learner, a budget, and the folder that records them."""
 
-import json
+import math
 import time
-from contextlib import closing
-from dataclasses import asdict
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import asdict, dataclass, replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from tqdm import tqdm
 
-from mftorch.data.files import replacing
+from mftorch.data.files import CHECKPOINT
+from mftorch.data.journal import JOURNAL, Journal
 from mftorch.errors import InputError
+from mftorch.experiments.folder import PLAN, SUMMARY, locked, read_json, refuse_used, write_json
 from mftorch.experiments.logs import Logs
+from mftorch.experiments.results import RETURN
 from mftorch.learners.base import Learner
-from mftorch.learners.checkpoint import CHECKPOINT
+from mftorch.learners.checkpoint import load
 from mftorch.settings import checked
-from mftorch.tasks.budget import Budget
+from mftorch.tasks.budget import Budget, Ledger
+from mftorch.tasks.task import Task
 
-SUMMARY = "summary.json"
-VERSION = 1  # of the run folder
+_EVALUATION_JOURNAL = "evaluation.journal"
+_QUICK_SAVE_SECONDS = 10
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What a run may spend."""
+
+    budget: Budget | None  # None where there is no environment
+    eval_episodes: int
+    eval_points: int | None  # None: after every round
+
+    @classmethod
+    def of(cls, task: Task, budget: Budget | None, episodes: int | None, points: int | None) -> "Plan":
+        episodes = task.eval_episodes if episodes is None else checked("eval.episodes", episodes, int, 0)
+        if task.high is None and episodes:
+            raise InputError("eval.episodes needs a high-fidelity environment, and this task has none.")
+        points = checked("eval.points", points, int, 1) if points is not None else None if task.eval_episodes else 1
+        return cls(budget, episodes, points)
+
+    def write(self, folder: Path) -> None:
+        limits = self.budget and {unit: limit for unit, limit in asdict(self.budget).items() if limit < math.inf}
+        write_json(folder / PLAN, asdict(self) | {"budget": limits})
+
+    @classmethod
+    def read(cls, folder: Path) -> "Plan":
+        saved = read_json(folder / PLAN)
+        return cls(saved["budget"] and Budget(**saved["budget"]), saved["eval_episodes"], saved["eval_points"])
+
+    def points_passed(self, ledger: Ledger) -> int:
+        """The evaluation points lie at the whole budget, a half of it, a quarter, and so on."""
+        assert self.budget is not None and self.eval_points is not None
+        return sum(self.budget.share_spent(ledger) >= 0.5**point for point in range(self.eval_points))
 
 
 def run(
@@ -28,95 +63,187 @@ def run(
     folder: str | PathLike[str],
     episodes: int | None = None,
     steps: int | None = None,
+    seconds: float | None = None,
+    *,
     eval_episodes: int | None = None,
+    eval_points: int | None = None,
     progress: bool = True,
 ) -> dict[str, Any]:
     """Learn within the budget, or fit the logs of a task with no environment, and return the summary.
 
-    `folder` gets TensorBoard events, metrics.csv and a checkpoint after every round, and summary.json at the
-    end. `eval_episodes` scores the final policy. A task that declares its own number of evaluation episodes,
-    as the built-in ones do, is cheap to score, and is scored after every round.
+    `folder` gets a journal of every step, TensorBoard events, metrics.csv and a checkpoint after every round,
+    and summary.json at the end. The policy is scored on `eval_episodes` episodes at most `eval_points` times,
+    by default at the end alone. A task that declares its own number of evaluation episodes, as the built-in
+    ones do, is cheap to score, and is scored after every round.
     """
-    task, folder, started = learner.task, Path(folder), time.perf_counter()
-    tests = task.eval_episodes if eval_episodes is None else checked("eval.episodes", eval_episodes, int, 0)
-    if task.high is None and tests:
-        raise InputError("eval.episodes needs a high-fidelity environment, and this task has none.")
-    budget = None if task.high is None else Budget.beyond(learner.ledger, episodes, steps)
-    refuse_used(folder)
-    learner.save(folder / CHECKPOINT)
-    scores = np.zeros(0)
+    folder, task = Path(folder), learner.task
+    budget = None if task.high is None else Budget.beyond(learner.ledger, episodes, steps, seconds)
+    plan = Plan.of(task, budget, eval_episodes, eval_points)
+    with locked(folder):
+        refuse_used(folder)
+        return _Run(learner, folder, plan, progress).finish()
 
-    def finish_round(learner: Learner) -> None:
-        nonlocal scores
-        row = learner.history[-1]
-        if tests and (task.eval_episodes or budget is None or budget.spent(learner.ledger)):
-            learner.save(folder / CHECKPOINT)
-            scores = learner.evaluate(tests)
-            row |= {"eval/mean_reward": float(scores.mean()), "budget/eval_steps": learner.ledger.eval_steps}
-            bar.set_postfix_str(f"return {scores.mean():.4g}", refresh=False)
-        row["time/seconds"] = time.perf_counter() - started
-        learner.save(folder / CHECKPOINT)
-        logs.round(learner)
-        bar.set_description_str("learning", refresh=False)
-        bar.update((learner.ledger.high_steps if episodes is None else learner.ledger.high_episodes) - bar.n)
 
-    unit, total = ("step", budget and budget.steps) if episodes is None else ("episode", budget and budget.episodes)
-    bar = tqdm(total=total, unit=unit, desc="preparing", disable=not progress or budget is None, mininterval=0)
-    with bar, closing(Logs(folder)) as logs:
+def resume(
+    folder: str | PathLike[str],
+    task: Task,
+    episodes: int | None = None,
+    steps: int | None = None,
+    seconds: float | None = None,
+    *,
+    eval_episodes: int | None = None,
+    progress: bool = True,
+    **own: Any,
+) -> dict[str, Any]:
+    """Go on with the run in `folder`, buying no recorded step again. A budget given here is the new total.
+
+    `own` names your own code again, as for `mftorch.load`.
+    """
+    if not Path(folder, CHECKPOINT).exists():
+        raise InputError(f"There is no run to resume in {folder}.")
+    with locked(Path(folder)):
+        return carry_on(load(folder, task, **own), Path(folder), episodes, steps, seconds, eval_episodes, progress)
+
+
+def carry_on(
+    learner: Learner,
+    folder: Path,
+    episodes: int | None,
+    steps: int | None,
+    seconds: float | None,
+    eval_episodes: int | None,
+    progress: bool,
+) -> dict[str, Any]:
+    """`resume`, for a learner that already holds what the folder does."""
+    task, ledger = learner.task, learner.ledger
+    plan = Plan.read(folder) if (folder / PLAN).exists() else Plan.of(task, None, None, None)
+    if task.high is not None and (plan.budget is None or (episodes, steps, seconds) != (None, None, None)):
+        plan = replace(plan, budget=(budget := Budget.beyond(Ledger(), episodes, steps, seconds)))
+        if ledger.high_episodes > budget.episodes or ledger.high_steps > budget.steps:
+            spent = f"{ledger.high_episodes:,} episodes and {ledger.high_steps:,} steps"
+            raise InputError(f"The run has already spent {spent}. The budget given to resume is the new total.")
+    if eval_episodes is not None:
+        plan = Plan.of(task, plan.budget, eval_episodes, plan.eval_points)
+    return _Run(learner, folder, plan, progress).finish()
+
+
+@contextmanager
+def journalled(learner: Learner, folder: Path) -> Iterator[None]:
+    """While this lasts, every high-fidelity step of the learner is written to the folder."""
+    task, ledger, experience = learner.task, learner.ledger, learner.experience
+    with locked(folder), ExitStack() as stack:
+
+        def journal(name: str, done: int) -> Journal:
+            return stack.enter_context(closing(Journal(folder / name, task.layout.names, task.actions.values, done)))
+
         try:
-            if budget is None:
-                finish_round(learner.fit())
-            else:
-                learner.learn(episodes, steps, finish_round)
-        except BaseException:
-            _keep_samples(learner, folder)
-            raise
-        summary = _summary(learner, scores, time.perf_counter() - started)
-        results = {"eval/mean_reward": scores.mean()} if len(scores) else {"train/loss": 0.0}
-        logs.hyper_parameters(_hyper_parameters(learner), results, learner.ledger.high_steps)
-    with replacing(folder / SUMMARY) as file:
-        file.write(json.dumps(summary, indent=2).encode())
-    return summary
+            if task.high is not None and not learner.quick_rounds:
+                experience.journal = journal(JOURNAL, ledger.high_steps)
+                if experience.journal.steps != ledger.high_steps:
+                    counts = f"{experience.journal.steps:,} steps, but the checkpoint has {ledger.high_steps:,}"
+                    raise InputError(f"{folder / JOURNAL} holds {counts}. Move it away, and a new one is started.")
+            if task.high is not None and task.high.batch is None:
+                experience.evaluation_journal = journal(_EVALUATION_JOURNAL, ledger.eval_steps)
+                ledger.eval_steps = max(ledger.eval_steps, experience.evaluation_journal.steps)
+            yield
+        finally:
+            experience.journal = experience.evaluation_journal = None
 
 
-def refuse_used(folder: Path) -> None:
-    if (folder / CHECKPOINT).exists():
-        raise InputError(f"{folder} already holds a run. Choose another folder.")
+class _Run:
+    def __init__(self, learner: Learner, folder: Path, plan: Plan, progress: bool):
+        self.learner, self.folder, self.plan = learner, folder, plan
+        self.saved = time.perf_counter()
+        self.started = self.saved - (learner.history[-1].get("time/seconds", 0) if learner.history else 0)
+        self.unit, total = "episodes", None
+        if plan.budget is not None:
+            self.unit = next(iter(plan.budget.left(learner.ledger)))
+            total = getattr(plan.budget, self.unit)
+        shown = progress and plan.budget is not None
+        self.bar = tqdm(desc="preparing", total=total, unit=self.unit[:-1], initial=self._used(), disable=not shown)
 
+    def finish(self) -> dict[str, Any]:
+        learner, folder, plan = self.learner, self.folder, self.plan
+        with self.bar:
+            # Input faults come out here, while the folder is still free for another try.
+            learner.prepare()
+            plan.write(folder)
+            (folder / SUMMARY).unlink(missing_ok=True)
+            if not (folder / CHECKPOINT).exists():
+                learner.save(folder / CHECKPOINT)
+            with journalled(learner, folder), closing(Logs(folder, learner)) as self.logs:
+                self.bar.set_description_str("learning")
+                if plan.budget is not None:
+                    learner.learn(callback=self._round, **plan.budget.left(learner.ledger))  # type: ignore[arg-type]
+                elif learner.values is None or learner.unfitted:
+                    self._round(learner.fit())
+                if learner.values is None:
+                    raise InputError("The budget is 0, and there is no data to fit without spending any.")
+                if plan.eval_episodes and learner.history[-1].get("eval/episodes") != plan.eval_episodes:
+                    self.logs.scalars(self._evaluate())
+                self._save()
+                self.logs.hyper_parameters()
+        write_json(folder / SUMMARY, summary := self._summary())
+        return summary
 
-def _keep_samples(learner: Learner, folder: Path) -> None:
-    if len(learner.target) or learner.history:
-        learner.save(folder / CHECKPOINT)
-    else:
-        (folder / CHECKPOINT).unlink()
+    def _round(self, learner: Learner) -> None:
+        if self.plan.eval_episodes and self._due():
+            self._evaluate()
+        learner.history[-1]["time/seconds"] = time.perf_counter() - self.started
+        self.logs.scalars(learner.history[-1])
+        if not learner.quick_rounds or time.perf_counter() - self.saved > _QUICK_SAVE_SECONDS:
+            self.logs.pictures()
+            self._save()
+        self.bar.update(self._used() - self.bar.n)
 
+    def _due(self) -> bool:
+        """Whether to score the policy now. The last of a set number of points waits until the policy is saved."""
+        points = self.plan.eval_points
+        if points is None:
+            return True
+        done = sum(RETURN in row for row in self.learner.history)
+        passed = self.plan.points_passed(self.learner.ledger)
+        earlier = max((row.get("eval/point", 0) for row in self.learner.history), default=0)
+        return done < points - 1 and earlier < passed < points
 
-def _summary(learner: Learner, scores: np.ndarray, seconds: float) -> dict[str, Any]:
-    last = learner.history[-1] if learner.history else {}
+    def _evaluate(self) -> dict[str, float]:
+        scores, ledger = self.learner.evaluate(self.plan.eval_episodes), self.learner.ledger
+        results = {RETURN: float(scores.mean()), "eval/episodes": len(scores), "budget/eval_steps": ledger.eval_steps}
+        if len(scores) > 1:
+            results["eval/standard_error"] = float(scores.std(ddof=1)) / len(scores) ** 0.5
+        if self.plan.eval_points is not None:
+            results["eval/point"] = self.plan.points_passed(ledger)
+        self.learner.history[-1].update(results)
+        self.bar.set_postfix_str(f"return {scores.mean():.4g}", refresh=False)
+        return results
 
-    def under(prefix: str) -> dict[str, float]:
-        return {tag.removeprefix(prefix): value for tag, value in sorted(last.items()) if tag.startswith(prefix)}
+    def _save(self) -> None:
+        # The logs go first: a round that has no checkpoint is done again, and its logs are then replaced.
+        self.logs.flush()
+        self.learner.save(self.folder / CHECKPOINT)
+        self.saved = time.perf_counter()
 
-    return {
-        "version": VERSION,
-        "learner": type(learner).__name__,
-        "seed": learner.seed,
-        "eval_return": float(scores.mean()) if len(scores) else None,
-        "eval_standard_error": float(scores.std(ddof=1) / len(scores) ** 0.5) if len(scores) > 1 else None,
-        "eval_episodes": len(scores),
-        "score": learner.task.score,
-        **asdict(learner.ledger),
-        "target_samples": len(learner.target),
-        "source_samples": int(last.get("budget/source_samples", 0)),
-        "shares": under("weights/share/"),
-        "control_variate": under("control_variate/"),
-        "seconds": seconds,
-    }
+    def _used(self) -> float:
+        return round(getattr(self.learner.ledger, f"high_{self.unit}"), 1)
 
+    def _summary(self) -> dict[str, Any]:
+        learner, last = self.learner, self.learner.history[-1]
 
-def _hyper_parameters(learner: Learner) -> dict[str, Any]:
-    named = {"learner": type(learner).__name__, "q": type(learner.q).__name__, "seed": learner.seed}
-    named |= {"gamma": learner.task.gamma, "device": learner.device}
-    for prefix, options in (("learner", asdict(learner.settings)), ("q", learner.q.options())):
-        named |= {f"{prefix}.{name}": value for name, value in options.items()}
-    return named
+        def under(prefix: str) -> dict[str, float]:
+            return {tag.removeprefix(prefix): value for tag, value in sorted(last.items()) if tag.startswith(prefix)}
+
+        return {
+            "learner": type(learner).__name__,
+            "seed": learner.seed,
+            "eval_return": last.get(RETURN),
+            "eval_standard_error": last.get("eval/standard_error"),
+            "eval_episodes": last.get("eval/episodes", 0),
+            "score": learner.task.score,
+            **learner.ledger.counts(),
+            "high_seconds": learner.ledger.high_seconds,
+            "target_samples": int(last.get("budget/target_samples", learner.ledger.high_steps)),
+            "source_samples": int(last.get("budget/source_samples", 0)),
+            "shares": under("weights/share/"),
+            "control_variate": under("control_variate/"),
+            "seconds": time.perf_counter() - self.started,
+        }

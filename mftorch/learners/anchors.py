@@ -1,6 +1,6 @@
 """The rows through which MFMC's Q-function follows the simulator where there are no high-fidelity returns."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -9,6 +9,7 @@ from torch import Tensor
 from mftorch.data.layout import Layout
 from mftorch.learners.iteration import Backup
 from mftorch.models.outcomes import can_model
+from mftorch.models.q_function import Design
 
 
 @dataclass
@@ -17,6 +18,16 @@ class Anchors:
     actions: np.ndarray  # (N,)
     queries: np.ndarray  # (M, D)
     backup: Backup  # from the values of the queries to the (N,) targets
+
+    def added_to(self, design: Design, weight: float) -> Design:
+        """`design` with these rows after its own, which weigh `weight` each, and at least 1."""
+        return replace(
+            design,
+            states=np.concatenate([design.states, self.states]),
+            actions=np.r_[design.actions, self.actions],
+            weights=np.r_[np.full(len(design.actions), max(1, weight)), np.ones(len(self.actions))],
+            queries=np.concatenate([design.queries, self.queries]),
+        )
 
 
 def imitating(states: np.ndarray, low_values: np.ndarray, device: torch.device) -> Anchors:

@@ -3,7 +3,7 @@
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import asdict, replace
+from dataclasses import replace
 from os import PathLike
 from typing import Any, ClassVar, Self
 
@@ -46,6 +46,7 @@ class Learner(ABC):
     name: ClassVar[str]
     Settings: ClassVar[type[LearnerSettings]] = LearnerSettings
     starts_from_cheap_data: ClassVar[bool] = False  # otherwise the first round acts uniformly
+    quick_rounds: ClassVar[bool] = False  # rounds are replayable and too short to journal or to save each
     settings: Any
 
     def __init__(self, task: Task, q: QFunction | None = None, seed: int = 0, device: str = "cpu", **settings: Any):
@@ -65,6 +66,7 @@ class Learner(ABC):
         self.cache = NO_CACHE  # a sweep's runs share source samples and source models through it
         self.lacks_task = False  # it was loaded without the cheap data that it learned from
         self.metrics: Metrics = {}  # of the latest round
+        self.details: dict[str, np.ndarray] = {}  # arrays for the report's pictures
         self.history: list[dict[str, float]] = []  # the scalar metrics of every round
 
     @abstractmethod
@@ -87,20 +89,31 @@ class Learner(ABC):
         episodes: int | None = None,
         steps: int | None = None,
         callback: Callable[[Self], object] | None = None,
+        seconds: float | None = None,
     ) -> Self:
-        """Spend this many more high-fidelity episodes or steps, whichever runs out first.
+        """Spend this many more high-fidelity episodes, steps or seconds, whichever runs out first.
 
         `callback` is called with the learner after each round.
         """
         self._high("learn")
-        budget = Budget.beyond(self.ledger, episodes, steps)
+        ledger, budget = self.ledger, Budget.beyond(self.ledger, episodes, steps, seconds)
         self.prepare()
-        cheap_first = self.has_cheap_data and (self.starts_from_cheap_data or budget.spent(self.ledger))
-        if self.values is None and (len(self.target) or cheap_first):
+        cheap_first = self.has_cheap_data and (self.starts_from_cheap_data or budget.spent(ledger))
+        # Steps that no fit has seen belong to a round that was interrupted, which goes on below.
+        if ledger.high_steps == self._fitted("high_steps") and (self.unfitted or (self.values is None and cheap_first)):
             self._round({}, callback)
-        while not budget.spent(self.ledger):
+        while not budget.spent(ledger) or ledger.high_steps > self._fitted("high_steps"):
             self._round(self._collect(budget), callback)
         return self
+
+    def play(self, budget: Budget) -> None:
+        """Collect one episode with the current policy, or as much of one as the budget allows."""
+
+        def policy(states: np.ndarray) -> np.ndarray:
+            return self.explore(torch.from_numpy(self.legal_values(states, self.values))).numpy()
+
+        rng = np.random.default_rng([self.seed, _COLLECT, self.ledger.high_episodes])
+        self.experience.play(self._high("learn"), policy, rng, budget, self.ledger)
 
     def fit(self) -> Self:
         """Train on what the learner holds, without touching the high-fidelity environment."""
@@ -132,13 +145,13 @@ class Learner(ABC):
     def evaluate(self, episodes: int) -> np.ndarray:
         """The greedy policy's score in each of `episodes` high-fidelity episodes, which never feed learning."""
         high, values, choices = self._high("evaluate"), self._trained(), np.eye(len(self.task.actions))
-        played = high.episodes(
+        played = self.experience.test(
+            high,
             lambda states: choices[self.legal_values(states, values).argmax(1)],
             checked("episodes", episodes, int, 1),
             np.random.default_rng([self.seed, _EVALUATE]),
-            test=True,
+            self.ledger,
         )
-        self.ledger.eval_steps += len(played)
         return self.task.scores(played)
 
     def save(self, path: str | PathLike[str]) -> None:
@@ -153,6 +166,14 @@ class Learner(ABC):
 
     def load_state_dict(self, state: dict[str, Any]) -> None:  # noqa: B027
         """Take back what `state_dict` gave. Arrays come back as tensors."""
+
+    def restore_values(self, state: dict[str, Any]) -> ActionValues:
+        return self.q.restore(state, self.task.layout, self.device)
+
+    @property
+    def unfitted(self) -> bool:
+        """Whether there are high-fidelity samples that no fit has seen."""
+        return len(self.target) > self._fitted("target_samples")
 
     @property
     def target(self) -> Samples:
@@ -223,37 +244,28 @@ class Learner(ABC):
                 warnings.warn(message, MftorchWarning, 2)
 
     def _collect(self, budget: Budget) -> Metrics:
-        """One round of episodes. Unless their number is set, a round adds half of the steps held."""
-        high, ledger, size = self._high("learn"), self.ledger, self.settings.round_episodes
-        held, first_step, first_episode = len(self.target), ledger.high_steps, ledger.high_episodes
-        wanted = Budget(np.inf, first_step + max(held / 2, _LEAST_ROUND_STEPS))
-        wanted = wanted if size is None else Budget(first_episode + size, np.inf)
-
-        def policy(states: np.ndarray) -> np.ndarray:
-            return self.explore(torch.from_numpy(self.legal_values(states, self.values))).numpy()
-
+        """One round of episodes. Unless their number is set, a round adds half of the samples held."""
+        ledger, size, first_step = self.ledger, self.settings.round_episodes, self._fitted("high_steps")
+        wanted = Budget(steps=first_step + max(self._fitted("target_samples") / 2, _LEAST_ROUND_STEPS))
+        wanted = wanted if size is None else Budget(episodes=self._fitted("high_episodes") + size)
         while not (budget.spent(ledger) or wanted.spent(ledger)):
-            rng = np.random.default_rng([self.seed, _COLLECT, ledger.high_episodes])
-            try:
-                for count, step in enumerate(
-                    high.episode(policy, rng, budget.steps - ledger.high_steps, ledger.high_steps)
-                ):
-                    self.experience.append(step)
-                    ledger.high_steps += 1
-                    ledger.high_episodes += count == 0
-            finally:
-                self.experience.end_episode()
-        new = self.target[held:]
+            self.play(budget)
+        new = self.target[first_step - ledger.high_steps :]
         count = new.last.sum()
         return {"rollout/ep_rew_mean": new.rewards.sum() / count, "rollout/ep_len_mean": len(new) / count}
 
     def _round(self, metrics: Metrics, callback: Callable[[Self], object] | None) -> None:
         self.metrics = metrics
         self.values = self.update(np.random.default_rng([self.seed, _UPDATE, len(self.history)]))
-        self.metrics |= {f"budget/{name}": count for name, count in asdict(self.ledger).items()}
+        counts = self.ledger.counts() | {"target_samples": len(self.target) or self.ledger.high_steps}
+        self.metrics |= {f"budget/{name}": count for name, count in counts.items()}
         self.history.append({name: float(value) for name, value in self.metrics.items() if np.ndim(value) == 0})
         if callback is not None:
             callback(self)
+
+    def _fitted(self, count: str) -> int:
+        """A count of the ledger's, as it stood at the last fit."""
+        return int(self.history[-1][f"budget/{count}"]) if self.history else 0
 
     def _high(self, method: str) -> System:
         if self.task.high is None:

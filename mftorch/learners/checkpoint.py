@@ -2,7 +2,8 @@
 
 import pickle
 import zipfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import asdict, fields
 from os import PathLike
 from pathlib import Path
@@ -12,7 +13,8 @@ import numpy as np
 import torch
 from torch import nn
 
-from mftorch.data.files import replacing
+from mftorch.data.files import CHECKPOINT, replacing
+from mftorch.data.journal import JOURNAL, steps_after
 from mftorch.data.samples import Samples
 from mftorch.errors import InputError, MftorchError
 from mftorch.learners.base import Learner
@@ -26,7 +28,6 @@ from mftorch.tasks.task import Task
 
 FORMAT = "mftorch checkpoint"
 VERSION = 1
-CHECKPOINT = "checkpoint.pt"  # its name in a run folder
 
 
 def save(learner: Learner, path: str | PathLike[str]) -> None:
@@ -77,32 +78,42 @@ def load(
     network: Callable[[int], nn.Module] | None = None,
     action_mask: Callable[[Any], Any] | None = None,
 ) -> Learner:
-    """The learner saved at `path`, which is a checkpoint or a run folder.
+    """The learner saved at `path`, a checkpoint or a run folder. A folder's journal adds any later steps.
 
     Alone it can predict. With its `task` it can go on learning. Code is never stored, so name your own
     again: a `network`, a `q`, an `action_mask` (or the task that has it), and, to go on learning, a
     `learner` subclass.
     """
-    path = Path(path) / CHECKPOINT if Path(path).is_dir() else Path(path)
-    content = read(path)
-    try:
-        saved_task = _task(content["task"], task, action_mask)
+    with _opened(Path(path)) as content:
         kind = built_in(LEARNERS, content["learner"]) or _Policy
-        if learner is None and task is not None and kind.__qualname__ != content["class"]:
-            raise InputError(f"It was saved by {content['class']}. To go on learning, pass learner={content['class']}.")
         settings = content["settings"]
         if learner is None:
+            if task is not None and kind.__qualname__ != content["class"]:
+                raise InputError(f"To go on learning, name its class again: learner={content['class']}.")
             settings = {item.name: settings[item.name] for item in fields(kind.Settings) if item.name in settings}
-        loaded = (learner or kind)(
-            saved_task, q=q or _q(content["q"], network), seed=content["seed"], device=device, **settings
-        )
-        _restore(loaded, content)
+        given = task or _saved_task(content["task"], action_mask)
+        loaded = (learner or kind)(given, q=q or _q(content["q"], network), device=device, **settings)
+        _restore(loaded, content, Path(path))
         loaded.lacks_task = task is None and content["task"]["cheap_data"]
         return loaded
+
+
+def restore(learner: Learner, path: Path) -> None:
+    """Put what is saved at `path` into a learner that was built as the saved one was."""
+    with _opened(path) as content:
+        _restore(learner, content, path)
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[dict[str, Any]]:
+    file = path / CHECKPOINT if path.is_dir() else path
+    content = read(file)
+    try:
+        yield content
     except InputError as error:
-        raise InputError(f"Cannot load {path}. {error}") from None
-    except (KeyError, TypeError, ValueError, AttributeError, IndexError, AssertionError) as error:
-        raise InputError(f"{path} is not a whole mftorch checkpoint: {error!r}") from error
+        raise InputError(f"Cannot load {file}. {error}") from None
+    except (LookupError, TypeError, ValueError, AttributeError, AssertionError) as error:
+        raise InputError(f"{file} is not a whole mftorch checkpoint: {error!r}") from error
 
 
 def read(path: Path) -> dict[str, Any]:
@@ -133,19 +144,21 @@ class _Policy(Learner):
         raise InputError("To go on learning, name the learner's class: load(path, task, learner=...).")
 
 
-def _task(facts: dict[str, Any], task: Task | None, action_mask: Callable[[Any], Any] | None) -> Task:
+def _saved_task(facts: dict[str, Any], action_mask: Callable[[Any], Any] | None = None) -> Task:
     spaces: dict[str, Any] = {name: rebuild(facts[name]) for name in ("observation_space", "action_space")}
     kept = {name: facts[name] for name in ("action_levels", "observation_names", "periodic", "gamma")}
-    saved = Task(**spaces, **kept, action_mask=action_mask)
-    if task is not None:
-        require_same_observations(saved.observations, task.observations, "The checkpoint")
-        if not np.array_equal(saved.actions.values, task.actions.values):
-            raise InputError(f"Its actions are {saved.actions.labels}, but the task's are {task.actions.labels}.")
-        if not np.array_equal(saved.layout.periods, task.layout.periods):
-            raise InputError(f"Its periodic columns are {facts['periodic']}, and the task's differ.")
-    if facts["masked"] and (task or saved).action_mask is None:
+    return Task(**spaces, **kept, action_mask=action_mask)
+
+
+def _require_same_task(facts: dict[str, Any], task: Task) -> None:
+    saved = _saved_task(facts)
+    require_same_observations(saved.observations, task.observations, "It")
+    if not np.array_equal(saved.actions.values, task.actions.values):
+        raise InputError(f"Its actions are {saved.actions.labels}, but the task's are {task.actions.labels}.")
+    if not np.array_equal(saved.layout.periods, task.layout.periods):
+        raise InputError(f"Its periodic columns are {facts['periodic']}, and the task's differ.")
+    if facts["masked"] and task.action_mask is None:
         raise InputError("Its policy obeys an action mask. Pass action_mask=, or the task that has it.")
-    return task or saved
 
 
 def _q(facts: dict[str, Any], network: Callable[[int], nn.Module] | None) -> QFunction:
@@ -156,15 +169,21 @@ def _q(facts: dict[str, Any], network: Callable[[int], nn.Module] | None) -> QFu
     return built_in(Q_FUNCTIONS, facts["name"])(**facts["options"], **({} if network is None else {"network": network}))
 
 
-def _restore(learner: Learner, content: dict[str, Any]) -> None:
-    task = learner.task
+def _restore(learner: Learner, content: dict[str, Any], path: Path) -> None:
+    task, learner.seed = learner.task, content["seed"]
+    _require_same_task(content["task"], task)
     if content["values"] is not None:
-        learner.values = learner.q.restore(content["values"], task.layout, learner.device)
+        learner.values = learner.restore_values(content["values"])
     learner.usable = content["usable"].numpy() | (task.high is not None)
     learner.experience = Experience(len(task.layout), len(task.actions))
     learner.experience.extend(Samples.from_tensors(content["target"]))
     learner.ledger, learner.history = Ledger(**content["ledger"]), content["history"]
     learner.load_state_dict(content["state"])
+    if path.is_dir() and (path / JOURNAL).exists():
+        samples, seconds = steps_after(path / JOURNAL, learner.ledger.high_steps)
+        learner.experience.extend(samples)
+        for first, taken in zip(np.roll(samples.last, 1).tolist(), seconds.tolist(), strict=True):
+            learner.ledger.count(first, taken)
 
 
 def _plain(value: Any) -> Any:

@@ -8,8 +8,11 @@ import numpy as np
 import torch
 
 from mftorch.data.samples import Samples
+from mftorch.learners.base import Learner
+from mftorch.learners.policies import epsilon_greedy
 from mftorch.models.calibration import Calibration
 from mftorch.models.outcomes import StepSpace, can_model
+from mftorch.models.q_function import ActionValues
 from mftorch.models.scaling import Scaling
 from mftorch.settings import MFMCSettings
 from mftorch.tasks.budget import Ledger
@@ -17,6 +20,7 @@ from mftorch.tasks.exploration import explore
 from mftorch.tasks.simulator import Simulator
 from mftorch.tasks.system import Policy
 
+_EPSILON = 0.4
 _COVER_SHARE = 0.7  # of the training samples; the rest follow the current policy
 
 
@@ -36,12 +40,16 @@ class LowFidelity:
         self.layout = simulator.observations.layout
         self.cover = self.paired = Samples.empty(len(self.layout))
 
-    def calibrated(self, target: Samples, uniform: Policy, ledger: Ledger, rng: np.random.Generator) -> Calibrated:
+    def start(self, uniform: Policy, ledger: Ledger, rng: np.random.Generator) -> None:
+        """Check the simulator and cover it, unless that has been done."""
+        if not len(self.cover):
+            checked = self.simulator.check(uniform)
+            self.cover = explore(self.simulator, uniform, int(_COVER_SHARE * self.settings.low_steps), rng)
+            ledger.low_steps += checked + len(self.cover)
+
+    def calibrated(self, target: Samples, ledger: Ledger, rng: np.random.Generator) -> Calibrated:
         """Repeat the new steps of `target`, which is in the simulator's states, and learn the discrepancy."""
         simulator, draws = self.simulator, self.settings.draws
-        if not len(self.cover):
-            self.cover = explore(simulator, uniform, int(_COVER_SHARE * self.settings.low_steps), rng)
-            ledger.low_steps += len(self.cover)
         if len(new := target[len(self.paired) // draws :]):
             repeats = simulator.sample(new.states.repeat(draws, 0), new.actions.repeat(draws), rng)
             self.paired = Samples.join([self.paired, repeats])
@@ -70,6 +78,19 @@ class LowFidelity:
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.cover, self.paired = Samples.from_tensors(state["cover"]), Samples.from_tensors(state["paired"])
+
+
+def simulator_policy(learner: Learner, values: ActionValues | None) -> Policy:
+    """A loose policy on the simulator's states; with no values, a uniform one."""
+
+    def policy(states: np.ndarray) -> np.ndarray:
+        if learner.task.state_map is None:
+            scores = learner.legal_values(states, values)
+        else:
+            scores = np.zeros((len(states), len(learner.task.actions))) if values is None else values(states)
+        return epsilon_greedy(torch.from_numpy(scores), _EPSILON).numpy()
+
+    return policy
 
 
 def _mismatch(target: Samples, paired: Samples, scaling: Scaling) -> float:

@@ -13,6 +13,7 @@ from mftorch.learners.iteration import iterate
 from mftorch.learners.policies import epsilon_greedy
 from mftorch.models.q_function import ActionValues
 from mftorch.settings import MCSettings
+from mftorch.tasks.system import ENDLESS
 
 
 class Episodes(NamedTuple):
@@ -41,9 +42,7 @@ class MC(Learner):
         target = self.target
         self.mark_usable(target.actions)
         design, episodes = self.design(target, np.ones(len(target)), rng), self.episodes(target)
-        low, high = value_bounds(
-            episodes.rewards, episodes.discounts, self.task.gamma, max(design.iterations, len(target))
-        )
+        low, high = value_bounds(episodes.rewards, episodes.discounts, self.task.gamma, ENDLESS)
 
         def backup(next_values: Tensor) -> Tensor:
             return self.returns(episodes, next_values).values.clamp(low, high)

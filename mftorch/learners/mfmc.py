@@ -21,15 +21,13 @@ from mftorch.estimators.returns import accumulate, advantages, value_bounds
 from mftorch.learners.anchors import Anchors, imitating, states_around
 from mftorch.learners.base import REFINING_ITERATIONS
 from mftorch.learners.iteration import iterate
-from mftorch.learners.low_fidelity import Calibrated, LowFidelity
+from mftorch.learners.low_fidelity import Calibrated, LowFidelity, simulator_policy
 from mftorch.learners.mc import MC, Episodes, Returns
-from mftorch.learners.policies import epsilon_greedy
 from mftorch.models.q_function import ActionValues
 from mftorch.models.scaling import Scaling
 from mftorch.settings import MFMCSettings
-from mftorch.tasks.system import ENDLESS, Policy
+from mftorch.tasks.system import ENDLESS
 
-_SIMULATOR_EPSILON = 0.4
 _LEAST_TRUST = 1e-3
 
 
@@ -40,22 +38,16 @@ class MFMC(MC):
     Settings = MFMCSettings
     starts_from_cheap_data = True
     low_values: ActionValues | None = None  # on the simulator's states
-    _checked = False
 
     def update(self, rng: np.random.Generator) -> ActionValues:
         if not self.task.simulators:
             return super().update(rng)
         task, target, ledger = self.task, self.target, self.ledger
-        mapped = target
-        if len(target):
-            mapped = replace(
-                target, states=task.low_states(target.states), next_states=task.low_states(target.next_states)
-            )
-
-        simulators = [low.calibrated(mapped, self._low_policy(None), ledger, rng) for low in self.lows]
+        mapped = task.low_samples(target)
+        simulators = [low.calibrated(mapped, ledger, rng) for low in self.lows]
         simulators.sort(key=lambda simulator: simulator.mismatch)
         best = simulators[0]
-        policy = None if self.low_values is None else self._low_policy(self.low_values)
+        policy = None if self.low_values is None else simulator_policy(self, self.low_values)
         samples = best.move(best.owner.training(policy, mapped.states, ledger, rng))
         low = self.fitted_q_iteration(samples, np.ones(len(samples)), rng, best.owner.layout)
         self.metrics["train/simulator_loss"] = self.metrics["train/loss"]
@@ -88,24 +80,17 @@ class MFMC(MC):
             targets = torch.tensor(baseline + corrected, device=self.device)
             return torch.cat([targets, anchors.backup(values[size:])]).clamp(*bounds)
 
-        rows = len(anchors.actions)
-        weight = max(1, rows / size * (1 / max(trust[0], _LEAST_TRUST) - 1))
         self.metrics["control_variate/trust"] = trust[0]
-        design = self.design(target, np.ones(size), rng)
-        queries = np.concatenate([target.next_states, anchors.queries])
         design = replace(
-            design,
-            states=np.concatenate([target.states, anchors.states]),
-            actions=np.r_[target.actions, anchors.actions],
-            weights=np.r_[np.full(size, weight), np.ones(rows)],
-            queries=queries,
-            iterations=self.settings.iterations or REFINING_ITERATIONS,
+            self.design(target, np.ones(size), rng), iterations=self.settings.iterations or REFINING_ITERATIONS
         )
-        start = low(task.low_states(queries))
+        # The anchors hold the share `trust` of all the weight.
+        design = anchors.added_to(design, len(anchors.actions) / size * (1 / max(trust[0], _LEAST_TRUST) - 1))
+        start = low(task.low_states(design.queries))
         bounds = value_bounds(episodes.rewards, episodes.discounts, task.gamma, ENDLESS)
         bounds = min(bounds[0], start.min(), baseline.min()), max(bounds[1], start.max(), baseline.max())
         like = low if task.state_map is None else None
-        values, self.metrics["train/loss"] = iterate(self.q, design, backup, start, self.allowed(queries), like)
+        values, self.metrics["train/loss"] = iterate(self.q, design, backup, start, self.allowed(design.queries), like)
         return values
 
     def surprises(
@@ -168,15 +153,12 @@ class MFMC(MC):
         task = self.task
         if not task.simulators:
             return warnings.warn("The task has no simulator, so MFMC runs as plain MC.", MftorchWarning, 3)
-        if self._checked:
-            return
-        for simulator in task.simulators:
-            self.ledger.low_steps += simulator.check(self._low_policy(None))
-        if task.state_map is not None:
+        if task.state_map is not None and not len(self.lows[0].cover):
             self.q.check(self.lows[0].layout)
             if task.high is not None:
                 task.low_states(task.high.reset(np.random.default_rng(self.seed))[None])
-        self._checked = True
+        for low in self.lows:
+            low.start(simulator_policy(self, None), self.ledger, np.random.default_rng(self.seed))
 
     @property
     def has_cheap_data(self) -> bool:
@@ -187,23 +169,9 @@ class MFMC(MC):
     def lows(self) -> list[LowFidelity]:
         return [LowFidelity(simulator, self.settings, self.device) for simulator in self.task.simulators]
 
-    def _low_policy(self, values: ActionValues | None) -> Policy:
-        def policy(states: np.ndarray) -> np.ndarray:
-            if self.task.state_map is None:
-                scores = self.legal_values(states, values)
-            else:
-                scores = np.zeros((len(states), len(self.task.actions))) if values is None else values(states)
-            return epsilon_greedy(torch.from_numpy(scores), _SIMULATOR_EPSILON).numpy()
-
-        return policy
-
     def state_dict(self) -> dict[str, Any]:
         low_values = None if self.low_values is None else self.low_values.state_dict()
-        return {
-            "lows": [low.state_dict() for low in self.lows],
-            "low_values": low_values,
-            "checked": self._checked,
-        }
+        return {"lows": [low.state_dict() for low in self.lows], "low_values": low_values}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         if not self.lows:
@@ -214,4 +182,3 @@ class MFMC(MC):
             low.load_state_dict(saved)
         if state["low_values"] is not None:
             self.low_values = self.q.restore(state["low_values"], self.lows[0].layout, self.device)
-        self._checked = state["checked"]

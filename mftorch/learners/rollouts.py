@@ -1,8 +1,11 @@
 """Source samples from an environment."""
 
+from typing import Any
+
 import numpy as np
 import torch
 
+from mftorch.data.cache import Arrays, Cache
 from mftorch.data.samples import Samples
 from mftorch.errors import InputError
 from mftorch.learners.fqi import FQI
@@ -15,6 +18,34 @@ from mftorch.tasks.system import Policy
 from mftorch.tasks.task import Task
 
 _TRAINING_STEPS = 12_000
+
+
+def sources_of(task: Task) -> dict[str, Any]:
+    """The task's sources or, if it has none, its simulators, where those share its states."""
+    simulators = enumerate(task.simulators if task.state_map is None else [], 1)
+    return task.sources or {f"simulator_{n}": (Rollout(low.env, seed=n), low) for n, low in simulators}
+
+
+def source_samples(task: Task, cache: Cache) -> tuple[dict[str, Samples], int]:
+    """Every source's samples, and the steps that it took to get them."""
+    samples, spent = {}, 0
+    for name, source in sources_of(task).items():
+        samples[name], steps = (
+            (source, 0) if isinstance(source, Samples) else shared_roll_out(name, *source, task, cache)
+        )
+        spent += steps
+    # An order of our own makes the result independent of the order in which the sources were listed.
+    return dict(sorted(samples.items(), key=lambda item: (item[1].rewards.sum(), item[1].next_states.sum()))), spent
+
+
+def shared_roll_out(name: str, rollout: Rollout, source: Simulator, task: Task, cache: Cache) -> tuple[Samples, int]:
+    def compute() -> Arrays:
+        samples, steps = roll_out(rollout, source, task)
+        return samples.arrays() | {"steps": np.array(steps)}
+
+    arrays = cache.get(compute, "rollout", name)
+    steps = int(arrays.pop("steps"))
+    return Samples(**arrays), steps
 
 
 def roll_out(rollout: Rollout, source: Simulator, task: Task) -> tuple[Samples, int]:

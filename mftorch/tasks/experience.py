@@ -1,11 +1,14 @@
-"""The expensive samples that a learner holds."""
+"""The expensive samples that a learner holds, and how it buys them."""
 
+import time
 from dataclasses import replace
 
 import numpy as np
 
+from mftorch.data.journal import Journal
 from mftorch.data.samples import Samples
-from mftorch.tasks.system import Step, stacked
+from mftorch.tasks.budget import Budget, Ledger
+from mftorch.tasks.system import Policy, Step, System, stacked
 
 
 class Experience:
@@ -14,13 +17,40 @@ class Experience:
     def __init__(self, columns: int, action_count: int):
         self._held, self._action_count = Samples.empty(columns), action_count
         self._new: list[Step] = []
+        self.journal: Journal | None = None
+        self.evaluation_journal: Journal | None = None
 
-    def append(self, step: Step) -> None:
-        self._new.append(step)
+    def play(self, high: System, policy: Policy, rng: np.random.Generator, budget: Budget, ledger: Ledger) -> None:
+        """One episode, or as much of it as the budget allows."""
+        before, started = ledger.high_steps, time.perf_counter()
+        try:
+            for step in high.episode(policy, rng, done=before):
+                first, seconds = ledger.high_steps == before, time.perf_counter() - started
+                self._new.append(step)
+                ledger.count(first, seconds)
+                if self.journal is not None:
+                    self.journal.append(step, first, seconds)
+                if not budget.allows_step(ledger):
+                    break
+                started = time.perf_counter()
+        finally:
+            if self._new:
+                self._new[-1] = self._new[-1]._replace(last=True)
 
-    def end_episode(self) -> None:
-        if self._new:
-            self._new[-1] = self._new[-1]._replace(last=True)
+    def test(self, high: System, policy: Policy, episodes: int, rng: np.random.Generator, ledger: Ledger) -> Samples:
+        """Episodes for scoring. They are counted and journalled, and never join the samples."""
+        if high.batch is not None:
+            played = high.episodes(policy, episodes, rng, test=True)
+            ledger.eval_steps += len(played)
+            return played
+        steps = []
+        for _ in range(episodes):
+            for index, step in enumerate(high.episode(policy, rng, done=ledger.eval_steps)):
+                steps.append(step)
+                ledger.eval_steps += 1
+                if self.evaluation_journal is not None:
+                    self.evaluation_journal.append(step, index == 0, 0.0)
+        return stacked(steps)
 
     def extend(self, samples: Samples) -> None:
         if samples.behaviour is None:

@@ -1,6 +1,8 @@
 """What to learn, and from what."""
 
 from collections.abc import Callable, Sequence
+from copy import copy
+from dataclasses import replace
 from os import PathLike
 from typing import Any
 
@@ -20,6 +22,7 @@ from mftorch.tasks.sources import Rollout, Sources, named_sources
 from mftorch.tasks.spaces import infer_actions, infer_observation_space
 from mftorch.tasks.system import EnvLike, System, make_env
 
+MAX_ROWS = 5_000_000
 SCORES = ("total", "discounted", "mean")
 
 
@@ -86,6 +89,7 @@ class Task:
         if observation_space is None:
             observation_space = infer_observation_space(logs)
             observation_names = observation_names or logs[0].columns
+            periodic = periodic or logs[0].periodic
         if action_space is None:
             action_space, seen = infer_actions(logs)
             action_levels = seen if action_levels is None or seen is None else action_levels
@@ -102,6 +106,8 @@ class Task:
         self.sources = {name: self._source(source, f"The source '{name}'") for name, source in given.items()}
 
     def encode(self, transitions: Transitions, role: str = "The transitions") -> Samples:
+        if isinstance(transitions, Transitions) and len(transitions) > MAX_ROWS:
+            raise InputError(f"{role}: there are {len(transitions):,} rows; the limit is {MAX_ROWS:,}.")
         return encode_transitions(transitions, self.observations, self.actions, role)
 
     def allowed(self, states: np.ndarray) -> np.ndarray:
@@ -124,6 +130,18 @@ class Task:
             return np.array([codec.encode_one(self.state_map(self.observations.decode(s))) for s in distinct])[inverse]
         except InputError as error:
             raise InputError(f"state_map did not return an observation of the simulator. {error}") from None
+
+    def low_samples(self, samples: Samples) -> Samples:
+        if not len(samples):
+            return samples
+        return replace(
+            samples, states=self.low_states(samples.states), next_states=self.low_states(samples.next_states)
+        )
+
+    def without_cheap_data(self) -> "Task":
+        bare = copy(self)
+        bare.sources, bare.simulators, bare.state_map = {}, [], None
+        return bare
 
     def scores(self, episodes: Samples) -> np.ndarray:
         """The score of each episode."""

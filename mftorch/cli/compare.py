@@ -1,0 +1,96 @@
+"""`mftorch compare`: a learner against its baselines, as one sweep."""
+
+from argparse import ArgumentParser
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from omegaconf import DictConfig
+
+from mftorch.cli.config import Line
+from mftorch.cli.sweep import require_complete, sweep
+from mftorch.errors import InputError, suggestion
+from mftorch.settings import checked
+
+if TYPE_CHECKING:
+    from mftorch.tasks.task import Task
+
+_EVAL_POINTS = 5  # on a user's own system, where scoring costs
+
+
+def main(arguments: list[str]) -> None:
+    parser = ArgumentParser(
+        "mftorch compare",
+        description="Run a learner and its baselines over seeds, at the same high-fidelity budget.",
+        epilog="Example: mftorch compare env=puddle budget.episodes=10 compare.seeds=20",
+    )
+    parser.add_argument("--dry-run", action="store_true", help="state the cost, and stop")
+    line, rest = Line.parse([text for text in arguments if text != "--dry-run"], parser)
+    if rest:
+        parser.error(f"unrecognized arguments: {' '.join(rest)}")
+    if line.sets("method") or any(override.is_sweep_override() for override in line.parsed()):
+        raise InputError("compare sweeps over methods and seeds itself. Use compare.baselines and compare.seeds.")
+    config = line.compose()
+    first = checked("seed", config.seed, int, 0)
+    seeds = range(first, first + checked("compare.seeds", config.compare.seeds, int, 2))
+    task = _task(config)
+    if not task.eval_episodes and config.eval.points is None:
+        line, config.eval.points = line.plus(f"eval.points={_EVAL_POINTS}"), _EVAL_POINTS
+    methods = ["learner", *dict.fromkeys(config.compare.baselines)]
+    print(_cost(config, task, methods, len(seeds)), flush=True)
+    if "--dry-run" in arguments:
+        return
+    # The user's own system may allow one client at a time, so only built-in tasks run in parallel unasked.
+    if task.eval_episodes and not line.sets("hydra/launcher"):
+        line = line.plus("hydra/launcher=joblib")
+    line.overrides[:] = [text for text in line.overrides if not text.startswith("seed=")]
+    line = line.plus(f"seed=range({seeds.start},{seeds.stop})", f"method=choice({','.join(methods)})")
+    folder = sweep(line, {"methods": methods, "seeds": list(seeds)})
+
+    from mftorch.experiments.comparison import Comparison
+    from mftorch.experiments.report import report
+    from mftorch.experiments.results import read_results
+
+    print(f"\n{Comparison(read_results(folder))}\n\nReport: {report(folder)}")
+    require_complete(folder)
+
+
+def _task(config: DictConfig) -> "Task":
+    """The task, once everything that can be checked without a high-fidelity step has been."""
+    from mftorch.cli.build import METHODS, build_learner
+
+    for name in config.compare.baselines:
+        if name not in METHODS[1:]:
+            raise InputError(f"There is no baseline '{name}'. {suggestion(str(name), METHODS[1:])}")
+    learner = build_learner(config, str(Path.cwd()))
+    task = learner.task
+    if task.high is None:
+        raise InputError("compare scores policies in an environment, and this task has none. See mftorch evaluate.")
+    task.high.env.close()
+    if not task.sources and not task.simulators:
+        raise InputError("The task has no cheap data to compare. Give env.low or env.sources.")
+    if not (task.eval_episodes if config.eval.episodes is None else config.eval.episodes):
+        raise InputError(
+            "compare has to score policies on your system. Say how many episodes each time: eval.episodes=10."
+        )
+    return task
+
+
+def _cost(config: DictConfig, task: "Task", methods: list[str], seeds: int) -> str:
+    from mftorch.cli.job import budget_of
+
+    assert task.high is not None
+    learning = seeds * sum(method != "cheap_only" for method in methods)
+    limits = zip(("episodes", "steps", "seconds"), budget_of(config), strict=True)
+    amounts = [
+        f"{learning * checked(unit, limit, float, 0):,.0f} {unit}" for unit, limit in limits if limit is not None
+    ]
+    each = checked("eval.episodes", config.eval.episodes or task.eval_episodes, int, 1)
+    scoring = f"{each:,} episodes after every round"
+    if config.eval.points is not None:
+        times = learning * checked("eval.points", config.eval.points, int, 1) + seeds * ("cheap_only" in methods)
+        scoring = f"at most {times * each:,} episodes"
+    length = f" An episode has at most {task.high.horizon:,} steps." if task.high.horizon else ""
+    return (
+        f"{len(methods)} methods on {seeds} seeds. High-fidelity cost: "
+        f"at most {' or '.join(amounts)} for learning, and {scoring} for scoring.{length}"
+    )

@@ -1,0 +1,167 @@
+"""One self-contained HTML page for a run, a sweep or a comparison."""
+
+import base64
+import zipfile
+from collections.abc import Iterator
+from io import BytesIO
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from mftorch.data.files import replacing
+from mftorch.errors import InputError
+from mftorch.estimators.bootstrap import bootstrap_mean
+from mftorch.experiments.comparison import Comparison, Row
+from mftorch.experiments.folder import CONFIG, DETAILS, write_text
+from mftorch.experiments.pictures import new_figure, policy_figure, sources_figure
+from mftorch.experiments.results import RETURN, Results, RunRecord, held_curves, logged_steps, read_results
+from mftorch.experiments.spreadsheets import write_csv
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_SOURCE_COLUMNS = {
+    "share": ("Share of weight", "{:.0%}"),
+    "reward_ess": ("Effective size, rewards", "{:,.0f}"),
+    "transition_ess": ("Effective size, transitions", "{:,.0f}"),
+    "reward_shift": ("Rewards differ by", "{:.2f}"),
+    "transition_shift": ("Dynamics differ by", "{:.2f}"),
+    "reward_r2": ("Held-out R², rewards", "{:.3f}"),
+    "transition_r2": ("Held-out R², dynamics", "{:.3f}"),
+}
+_CONTROL = {
+    "control_variate/variance_ratio": "variance of corrected returns / plain returns",
+    "control_variate/correlation": "correlation of return and control",
+    "control_variate/trust": "trust in the simulator",
+}
+Series = dict[str, tuple[list[RunRecord], str]]  # a line's label to its runs and their metric
+
+
+def report(folder: str | PathLike[str]) -> Path:
+    """Write report.html into the folder, and its figures and numbers into report/ beside it."""
+    from jinja2 import Environment, PackageLoader
+
+    results = read_results(Path(folder))
+    comparison, out = Comparison(results), results.folder / "report"
+    write_csv(out / "table.csv", comparison.numbers())
+    keys = ("eval_return", "high_steps", "high_episodes", "low_steps", "eval_steps", "seconds")
+    runs = ([run.group, run.seed, *map(run.summary.get, keys), run.failure] for run in results.runs)
+    write_csv(out / "runs.csv", [["method", "seed", *keys, "failure"], *runs])
+    first = next((run for run in results.runs if (run.folder / CONFIG).exists()), None)
+    page = Environment(loader=PackageLoader("mftorch.experiments", ""), autoescape=True).get_template("report.html")
+    text = page.render(
+        kind=results.kind,
+        name=results.folder.resolve().name,
+        headline=comparison.headline(),
+        table=comparison.table(),
+        sections=list(_sections(results, comparison, out)),
+        config=first and (first.folder / CONFIG).read_text(encoding="utf-8"),
+        config_of=first and first.folder.resolve().name,
+    )
+    write_text(out.with_suffix(".html"), text)
+    return out.with_suffix(".html")
+
+
+def _sections(results: Results, comparison: Comparison, out: Path) -> Iterator[dict[str, Any]]:
+    shown = {row.name: row.finished or (row.failed if results.kind == "run" else []) for row in comparison.rows}
+    scored = any(RETURN in run.metrics for run in results.runs)
+    tag, label = (
+        (RETURN, "return of the greedy policy") if scored else ("rollout/ep_rew_mean", "reward while collecting")
+    )
+    if figure := _curves({name: (runs, tag) for name, runs in shown.items()}, label, out / "learning_curves.csv"):
+        note = "Each run keeps its latest value until its next. With several seeds, a band is a 95% interval of their mean."
+        yield {"title": "Learning curves", "note": note, "image": _saved(figure, out / "learning_curves")}
+    for number, row in enumerate(comparison.rows[:1] if comparison.paired else comparison.rows, 1):
+        if runs := shown[row.name]:
+            yield from _learner_sections(row, runs, out, "" if number == 1 else f"_{number}")
+
+
+def _learner_sections(row: Row, runs: list[RunRecord], out: Path, suffix: str) -> Iterator[dict[str, Any]]:
+    arrays, whose = _details(runs[0].folder / DETAILS), f"{row.name}, seed {runs[0].seed}"
+    prefix = "weights/share/"
+    if names := sorted(tag.removeprefix(prefix) for tag in runs[0].metrics if tag.startswith(prefix)):
+        numbers = [[name, *(_final(runs, f"weights/{key}/{name}") for key in _SOURCE_COLUMNS)] for name in names]
+        write_csv(out / f"sources{suffix}.csv", [["source", *_SOURCE_COLUMNS], *numbers])
+        titles, forms = zip(*_SOURCE_COLUMNS.values(), strict=True)
+        table = [
+            [name, *("" if v is None else f.format(v) for f, v in zip(forms, values, strict=True))]
+            for name, *values in numbers
+        ]
+        note = (
+            "After the last round, averaged over seeds. A source's samples are corrected toward the target and then "
+            "weighed. 'Differ by' is the size of that correction, in standard deviations of the outcome: below about "
+            "0.1 the source agrees with the target, or the target's samples cannot tell yet."
+        )
+        yield {"title": f"Sources: {row.name}", "note": note, "table": [["Source", *titles], *table]}
+    if figure := sources_figure(arrays):
+        note = f"{whose}. Pale samples were taken as they are, dark ones were corrected. Red ones count for less."
+        yield {
+            "title": "Where the sources were trusted",
+            "note": note,
+            "image": _saved(figure, out / f"sources{suffix}"),
+        }
+    if figure := _curves({label: (runs, tag) for tag, label in _CONTROL.items()}, "", out / f"variance{suffix}.csv"):
+        note = "A variance ratio below 1 means that the control variates removed noise. Trust falls as bias shows."
+        yield {
+            "title": f"Variance reduction: {row.name}",
+            "note": note,
+            "image": _saved(figure, out / f"variance{suffix}"),
+        }
+    if figure := policy_figure(arrays):
+        yield {"title": "The policy", "note": f"{whose}.", "image": _saved(figure, out / f"policy{suffix}")}
+
+
+def _curves(series: Series, axis: str, path: Path) -> "Figure | None":
+    series = {label: (runs, tag) for label, (runs, tag) in series.items() if any(tag in run.metrics for run in runs)}
+    if not series:
+        return None
+    figure, handles = new_figure(10, 4.2), []
+    panel, span = figure.subplots(), np.zeros(0)
+    end = max(logged_steps(*line).max(initial=0) for line in series.values())
+    table: list[list[object]] = [["line", "high_steps", "mean", "low", "high"]]
+    for label, (runs, tag) in series.items():
+        steps = np.union1d(logged_steps(runs, tag, 100), [end])
+        values = held_curves(runs, tag, steps)
+        known = np.isfinite(values).all(0)
+        bands = np.array([bootstrap_mean(column) for column in values[:, known].T]).reshape(-1, 3)
+        mean, low, high = np.where(np.isfinite(bands), bands, np.nan).T
+        marker = "o" if known.sum() <= 25 else None
+        handles += panel.plot(steps[known], mean, drawstyle="steps-post", marker=marker, markersize=4)
+        span = np.r_[span, values[:, known].ravel()]
+        panel.fill_between(steps[known], low, high, step="post", color=handles[-1].get_color(), alpha=0.15, linewidth=0)
+        for step, band in zip(steps[known].tolist(), bands.tolist(), strict=True):
+            table.append([label, int(step), *(value if np.isfinite(value) else None for value in band)])
+    panel.set(xlabel="high-fidelity steps", ylabel=axis)
+    if len(span) and (margin := 0.05 * np.ptp(span)):  # a wide band from few seeds must not flatten the curves
+        panel.set_ylim(max(panel.get_ylim()[0], span.min() - margin), min(panel.get_ylim()[1], span.max() + margin))
+    panel.grid(alpha=0.3)
+    for text in figure.legend(handles, list(series), loc="outside upper center", ncols=3, frameon=False).get_texts():
+        text.set_parse_math(False)
+    write_csv(path, table)
+    return figure
+
+
+def _final(runs: list[RunRecord], tag: str) -> float | None:
+    values = [value for run in runs for value in run.curve(tag)[1][-1:]]
+    return float(np.mean(values)) if values else None
+
+
+def _details(path: Path) -> dict[str, np.ndarray]:
+    try:
+        with np.load(path) as arrays:
+            return dict(arrays)
+    except FileNotFoundError:
+        return {}
+    except (OSError, ValueError, EOFError, zipfile.BadZipFile) as error:
+        raise InputError(f"Cannot read {path}: {error}") from None
+
+
+def _saved(figure: "Figure", stem: Path) -> str:
+    """Save the figure as PDF and PNG, and return the PNG as text for the page."""
+    for kind in ("pdf", "png"):
+        figure.savefig(content := BytesIO(), format=kind, dpi=130)
+        with replacing(stem.with_suffix(f".{kind}")) as file:
+            file.write(content.getvalue())
+    return base64.b64encode(content.getvalue()).decode()
