@@ -62,7 +62,7 @@ class Comparison:
             gap = f"the difference in final return from {_ALONE} is {shown(alone.difference, '+')}"
             answer = {"better": "The cheap data helped", "worse": "The cheap data did harm"}
             sentences.append(f"{answer.get(alone.verdict, 'The effect of the cheap data is not significant')}: {gap}.")
-            sentences.append(_saving(ours, alone))
+            sentences.append("No high-fidelity steps were saved." if alone.verdict == "worse" else _saving(ours, alone))
         for row in self.rows:
             if row.failed:
                 seeds = ", ".join(str(run.seed) for run in row.failed)

@@ -27,7 +27,7 @@ class FQI(Learner):
                 OutcomeModel(space, samples, rng),
                 Termination(samples, space.scaling, rng, self.device),
             )
-            copies, _, confidence = moved_copies(samples, weights, count, model, ends, samples.rewards, rng)
+            copies, _, confidence = moved_copies(samples, weights, count, model, ends, rng)
             samples, weights = Samples.join([samples, copies]), np.r_[weights, confidence]
         return self.fitted_q_iteration(samples, weights, rng)
 

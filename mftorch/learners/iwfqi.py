@@ -38,7 +38,7 @@ class IWFQI(FQI):
             return self.fitted_q_iteration(pooled, np.ones(len(pooled)), rng)
 
         model = models.target_model(target, rng)
-        parts = [self.transfer(source, model, pooled.rewards.min()) for source in models.sources]
+        parts = [self.transfer(source, model) for source in models.sources]
         own = np.c_[np.ones(len(target)), 1 + sum(part.stand_in for part in parts)]
         samples = Samples.join([target, *(part.samples for part in parts)])
         weight = np.concatenate([own, *(part.weights for part in parts)])
@@ -49,7 +49,7 @@ class IWFQI(FQI):
 
         if count := self.copies_wanted(samples):
             ends = models.termination
-            copies, origin, confidence = moved_copies(samples, weight[:, 1], count, model, ends, target.rewards, rng)
+            copies, origin, confidence = moved_copies(samples, weight[:, 1], count, model, ends, rng)
             samples, weight = (
                 Samples.join([samples, copies]),
                 np.r_[weight, weight[origin] * confidence[:, None]],
@@ -58,14 +58,14 @@ class IWFQI(FQI):
         samples = replace(samples, rewards=self.reward_model(samples, weight[:, 0], rng))
         return self.fitted_q_iteration(samples, weight[:, 1], rng)
 
-    def transfer(self, source: Source, model: TargetModel, lowest: float) -> Transferred:
+    def transfer(self, source: Source, model: TargetModel) -> Transferred:
         """Correct one source's samples, then weigh them for the mismatch that remains."""
         assert self.source_models is not None
         space, samples, settings = model.space, source.samples, self.settings
         target, own = source.beliefs(model)
         if settings.correct:
             shift = sure_shift(target.mean - own.mean, target.variance)
-            samples = space.moved(samples, shift, self.source_models.termination, self.target.rewards, lowest)
+            samples = space.moved(samples, shift, self.source_models.termination)
             own = own._replace(mean=own.mean + space.outcomes(samples) - space.outcomes(source.samples))
         weights, stand_in = np.ones((len(samples), 2)), np.zeros(len(self.target))
         if settings.weigh:

@@ -14,10 +14,12 @@ class Calibration:
     def __init__(
         self, space: StepSpace, target: Samples, paired: Samples, reference: Samples, rng: np.random.Generator
     ):
-        self.space, self.seen = space, target.rewards
-        self.lowest = min(target.rewards.min(), reference.rewards.min())
-        outcomes = space.outcomes(target)
-        gaps = outcomes - space.outcomes(paired).reshape(len(target), -1, outcomes.shape[1]).mean(1)
+        self.space, outcomes = space, space.outcomes(target)
+        draws = space.outcomes(paired).reshape(len(target), -1, outcomes.shape[1])
+        gaps = outcomes - draws.mean(1)
+        # An ending often brings its own prize, so a reward is compared with the draws that ended as it did.
+        alike = paired.terminated.reshape(len(target), -1) == target.terminated[:, None]
+        gaps[:, 0] = ((outcomes[:, :1] - draws[..., 0]) * alike).sum(1) / np.maximum(alike.sum(1), 1)
         inputs = space.inputs(target.states, target.actions)
         self.gp = GaussianProcess(inputs, without_rounding(gaps, outcomes), rng, space.device)
         self.termination = Termination(reference, space.scaling, rng, space.device)
@@ -26,4 +28,4 @@ class Calibration:
     def __call__(self, samples: Samples) -> Samples:
         """The simulator's `samples`, moved toward what the high-fidelity system would have done."""
         shift = self.gp.mean(self.space.inputs(samples.states, samples.actions))
-        return self.space.moved(samples, shift, self.termination, self.seen, self.lowest)
+        return self.space.moved(samples, shift, self.termination)

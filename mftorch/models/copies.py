@@ -32,13 +32,12 @@ def moved_copies(
     count: int,
     model: OutcomeModel | TargetModel,
     termination: Termination,
-    seen: np.ndarray,
     rng: np.random.Generator,
 ) -> tuple[Samples, np.ndarray, np.ndarray]:
     """At most `count` copies near the samples, each one's original row, and the model's confidence in each.
 
     A copy is the nearest sample of its action, moved by the difference of the model's means, so it keeps
-    that sample's noise. `seen` holds the target's rewards.
+    that sample's noise.
     """
     space, layout = model.space, model.space.scaling.layout
     near = samples.states[rng.choice(len(samples), count, p=weights / weights.sum())]
@@ -57,7 +56,7 @@ def moved_copies(
     shift[:, 0] -= np.sqrt(doubt[:, 0])
     originals = samples[origin]
     shift[:, 1:] += layout.difference(states, originals.states)[:, ~layout.discrete]
-    copies = space.moved(originals, shift, termination, seen, samples.rewards.min())
+    copies = space.moved(originals, shift, termination)
     copies = replace(copies, states=states, last=np.ones(count, bool), behaviour=None)
     open_share = (doubt / np.maximum(model.variance, 1e-100)).max(1)
     keep = (open_share < 0.5) & (states == originals.states)[:, layout.discrete].all(1)

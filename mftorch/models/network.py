@@ -30,7 +30,7 @@ class Network(QFunction):
     """
 
     name = "network"
-    warm_up_rows = 20_000
+    warm_up_rows = 50_000
 
     def __init__(self, network: Callable[[int], nn.Module] | None = None, **settings: Any):
         if isinstance(network, nn.Module) or not (network is None or callable(network)):

@@ -1,7 +1,7 @@
 """Gaussian process models of what a step yields: its reward and its change of state."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -39,22 +39,12 @@ class StepSpace:
         layout = self.scaling.layout
         return np.c_[samples.rewards, layout.difference(samples.next_states, samples.states)[:, ~layout.discrete]]
 
-    def moved(
-        self, samples: Samples, shift: np.ndarray, termination: Termination, seen: np.ndarray, lowest: float
-    ) -> Samples:
-        """`samples` with `shift` (N, B) added to their outcomes.
-
-        No reward is raised above the largest of the target's `seen` rewards, or cut below `lowest`: a policy
-        would seek out every place where a model overshoots.
-        """
+    def moved(self, samples: Samples, shift: np.ndarray, termination: Termination) -> Samples:
+        """`samples` with `shift` (N, B) added to their outcomes."""
         layout = self.scaling.layout
         change = np.zeros_like(samples.states)
         change[:, ~layout.discrete] = shift[:, 1:]
-        next_states = layout.moved(samples.next_states, change)
-        ceiling = np.maximum(samples.rewards, seen.max(initial=-np.inf))
-        rewards = np.clip(samples.rewards + shift[:, 0], lowest, ceiling)
-        flags = termination.flags(samples, next_states)
-        return replace(samples, rewards=rewards, next_states=next_states, terminated=flags)
+        return termination.settled(samples, samples.rewards + shift[:, 0], layout.moved(samples.next_states, change))
 
 
 class OutcomeModel:
