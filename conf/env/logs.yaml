@@ -16,6 +16,7 @@ extra: null
 terminated: null
 state_at: null
 step: null
+hold: null
 missing: null
 time_format: null
 decimal: null

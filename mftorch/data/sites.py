@@ -103,7 +103,9 @@ def _sources(files: Files) -> Iterator[tuple[str, Any]]:
 def _sites(table: TableFile, name: str) -> Iterator[tuple[str, np.ndarray]]:
     labels = table.text(name)
     table.require(labels.notna().to_numpy(), name, "the name of a site")
-    codes, sites = labels.factorize()
+    spelled, spellings = labels.factorize()
+    codes, sites = spellings.str.normalize("NFC").factorize()
+    codes = codes[spelled]
     return zip(sites, np.split(np.argsort(codes, kind="stable"), np.bincount(codes).cumsum()[:-1]), strict=True)
 
 

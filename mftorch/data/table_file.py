@@ -43,14 +43,15 @@ class TableFile:
         self,
         source: "str | PathLike[str] | pd.DataFrame",
         required: Sequence[str],
-        missing: Sequence[str | float] = (),
+        missing: Sequence[str | float] | None = None,
         decimal: str | None = None,
         alias: Callable[[str], str] = str,
     ):
         if decimal not in (None, ".", ","):
             raise InputError(f"decimal must be '.' or ',', not {decimal!r}.")
         self.required, self.decimal, self.alias, self.separator = required, decimal, alias, ","
-        self.missing = [str(marker).strip().lower() for marker in missing]
+        self.missing = [str(marker).strip().lower() for marker in missing or ()]
+        self.may_miss = missing is not None
         self.path = Path(source) if isinstance(source, str | PathLike) else None
         self.name = str(self.path or "The table")
         with self._reading():
@@ -106,6 +107,7 @@ class TableFile:
             if words:
                 values = np.where(np.isnan(values), cells.str.lower().map(words).to_numpy(float), values)
         absent |= np.isin(values, numerals.markers(self.missing))
+        expected += ", or a marker listed under missing" * self.may_miss
         self.require((np.abs(values) < LARGEST) | absent, name, expected)
         return np.where(absent, np.nan, values)
 
@@ -144,7 +146,8 @@ class TableFile:
         if len(lacking) == len(self.required):
             return InputError(f"{self.name} has no header row with the columns {lacking}.")
         spare = set(names) - {*self.required, ""}
-        return InputError(f"{self.name} has no column '{lacking[0]}'. {suggestion(lacking[0], spare) if spare else ''}")
+        advice = f" {suggestion(lacking[0], spare)}" if spare else ""
+        return InputError(f"{self.name} has no column '{lacking[0]}'.{advice}")
 
     def _typed(self, source: Any) -> "pd.DataFrame":
         import pandas as pd

@@ -9,13 +9,14 @@ from pathlib import Path
 import numpy as np
 
 from mftorch.data.archives import minari_data, read_archive, read_minari
+from mftorch.data.journal import JOURNAL, read_journal
 from mftorch.data.table_file import PARQUET, TableFile
 from mftorch.data.transitions import Transitions
 from mftorch.errors import InputError, MftorchWarning
 
 
 def read_transitions(path: str | PathLike[str], decimal: str | None = None) -> Transitions:
-    """Read a CSV or Parquet table, a NumPy archive (.npz) or the folder of a Minari dataset.
+    """Read a CSV or Parquet table, a NumPy archive (.npz), the folder of a Minari dataset, or a run's journal.
 
     A table has the columns `action`, `reward`, `terminated` and each state column's pair. `episode`, `step` and
     `truncated` are optional. An action of several numbers is `action_0`, `action_1`... `decimal` is the decimal
@@ -24,6 +25,8 @@ def read_transitions(path: str | PathLike[str], decimal: str | None = None) -> T
     path = Path(path).expanduser()
     if folder := minari_data(path):
         return read_minari(folder)
+    if path.suffix == Path(JOURNAL).suffix or (path / JOURNAL).is_file():
+        return read_journal(path)
     if not path.is_file():
         raise InputError(f"There is no file of transitions at {path}.")
     if path.suffix.lower() == ".npz":
@@ -34,7 +37,7 @@ def read_transitions(path: str | PathLike[str], decimal: str | None = None) -> T
 def matching_files(path: Path) -> list[Path]:
     """The file or data set at `path`, those in the folder at `path`, or all that the pattern matches."""
     path = path.expanduser()
-    if path.is_file() or minari_data(path):
+    if path.is_file() or minari_data(path) or (path / JOURNAL).is_file():
         return [path]
     if path.is_dir():
         matches = [file for file in path.iterdir() if file.name.lower().endswith((".csv", ".csv.gz", ".npz", *PARQUET))]

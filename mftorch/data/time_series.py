@@ -29,18 +29,19 @@ _SLACK = 0.25  # of a step: months differ in length, clocks change and loggers d
 
 @dataclass
 class Account:
-    """What became of a site's rows. Each one either starts a transition or is dropped for one reason."""
+    """What became of a site's rows. Each one is either used or dropped for one reason."""
 
     rows: int
+    used: int = 0
     transitions: int = 0
     dropped: dict[str, np.ndarray] = field(default_factory=dict)  # the row numbers under each reason
     beyond_levels: int = 0  # actions that lie more than half a spacing outside the outermost levels
 
     def __str__(self) -> str:
-        lines = [f"{self.rows:,} rows give {self.transitions:,} transitions"]
+        lines = [f"{self.used:,} of {self.rows:,} rows give {self.transitions:,} transitions"]
         for reason, rows in self.dropped.items():
             shown = ", ".join(map(str, np.sort(rows)[:5])) + (", ..." if len(rows) > 5 else "")
-            lines.append(f"  {len(rows):,} {reason} (row{'s' * (len(rows) > 1)} {shown})")
+            lines.append(f"  dropped {len(rows):,} {reason} (row{'s' * (len(rows) > 1)} {shown})")
         if self.beyond_levels:
             lines.append(f"  {self.beyond_levels:,} actions lie well outside the levels, and count as the nearest")
         return "\n".join(lines)
@@ -87,8 +88,9 @@ def read_logs(
     terminated: str | None = None,
     state_at: str = "start",
     step: float | str | None = None,
+    hold: int = 1,
     action_levels: int | Sequence[float] | None = None,
-    capacity: Mapping[str, float] | None = None,
+    capacity: Mapping[str, Any] | None = None,
     scaled: str | Sequence[str] = (),
     units_of: str | None = None,
     season: str | Sequence[str] = (),
@@ -107,8 +109,10 @@ def read_logs(
             binned, and the `extra` columns.
         state_at: `start` if a row's action follows its state; `end` if its state is the result of its action.
         step: The time from one row to the next, such as "1D" or "15min". By default, the shortest usual one.
+        hold: Joins this many steps into one transition, with their mean action and the sum of their rewards.
         action_levels: Each action counts as the nearest of these. A number asks for that many quantiles.
-        capacity: Each site's size, by which its `scaled` columns are divided.
+        capacity: Each site's size, by which its `scaled` columns are divided. Where columns need sizes
+            of their own, give the sites' sizes under each column's name instead.
         units_of: A site whose capacity then multiplies them, so that they are all in that site's units.
         season: `year`, `week`, `day` or a list of these: periodic columns that are added to the state.
         missing: What stands for a missing value, such as "", "n/a" or -999.
@@ -129,12 +133,12 @@ def read_logs(
         raise InputError(
             f"A season needs dates, but '{time}' holds numbers. If they are dates, give time_format=excel or unix."
         )
-    _scale(records, capacity, columns.short(_listed(scaled)), units_of)
+    _scale(records, capacity, _listed(scaled), units_of)
     accounts = {name: Account(len(record.rows)) for name, record in records.items()}
     records = {name: _in_order(record, accounts[name]) for name, record in records.items()}
     seconds = _usual_step(list(records.values())) if step is None else duration(step, dated)
     levels = _levels(action_levels, [record.values[columns.short([action])[0]] for record in records.values()])
-    builder = _Builder(columns, reward, state_at == "end", seconds, levels, seasons)
+    builder = _Builder(columns, reward, state_at == "end", seconds, checked("hold", hold, int, 1), levels, seasons)
     built = {name: builder.build(name, record, accounts[name]) for name, record in records.items()}
     sites, times = ({name: parts[index] for name, parts in built.items()} for index in range(2))
     return Logs(sites, accounts, times, dated, None if levels is None else levels.tolist())  # type: ignore[arg-type]
@@ -144,22 +148,21 @@ def _listed(value: Any) -> list[Any]:
     return [] if value is None else [value] if np.isscalar(value) else list(value)
 
 
-def _scale(
-    records: dict[str, Record], capacity: Mapping[str, float] | None, scaled: list[str], units_of: str | None
-) -> None:
+def _scale(records: dict[str, Record], capacity: Any, scaled: list[str], units_of: str | None) -> None:
     if capacity is None and not scaled:
         return
-    if not isinstance(capacity, Mapping) or not scaled:
-        raise InputError("Scaling needs both capacity, a size for each site, and scaled, the columns that follow it.")
-    sizes = {str(name): checked(f"The capacity of {name}", size, float, 1e-300) for name, size in capacity.items()}
-    for name in (*records, *_listed(units_of)):
-        if name not in sizes:
-            raise InputError(f"capacity has no entry for the site '{name}'. {suggestion(name, sizes)}")
-    for name, record in records.items():
-        for column in dict.fromkeys(scaled):
+    by_column = dict.fromkeys(scaled, capacity) if scaled else capacity
+    if not isinstance(by_column, Mapping) or not all(isinstance(sizes, Mapping) for sizes in by_column.values()):
+        raise InputError("Give capacity, a size for each site, with scaled, the columns that follow it.")
+    for column, given in dict(zip(Columns.short(list(by_column)), by_column.values(), strict=True)).items():
+        sizes = {str(site): checked(f"The capacity of {site}", size, float, 1e-300) for site, size in given.items()}
+        for site in (*records, *_listed(units_of)):
+            if site not in sizes:
+                raise InputError(f"capacity has no entry for the site '{site}'. {suggestion(site, sizes)}")
+        for site, record in records.items():
             if column not in record.values:
                 raise InputError(f"The scaled column '{column}' is not in use. {suggestion(column, record.values)}")
-            record.values[column] = record.values[column] * ((1 if units_of is None else sizes[units_of]) / sizes[name])
+            record.values[column] = record.values[column] * ((1 if units_of is None else sizes[units_of]) / sizes[site])
 
 
 def _drop(account: Account, reason: str, rows: np.ndarray) -> None:
@@ -200,7 +203,8 @@ def _levels(wanted: int | Sequence[float] | None, actions: list[np.ndarray]) -> 
     if np.isscalar(wanted):
         count = checked("action_levels", wanted, int, 2, 512)
         shares, pooled = (np.arange(count) + 0.5) / count, np.concatenate(actions)
-        return np.unique(np.quantile(pooled[~np.isnan(pooled)], shares, method="nearest"))
+        known = pooled[~np.isnan(pooled)]
+        return np.unique(np.quantile(known, shares, method="nearest")) if len(known) else None
     levels = numbers(wanted, "action_levels")
     if levels.ndim != 1 or not 2 <= len(np.unique(levels)) == len(levels):
         raise InputError(f"action_levels must be a number of levels, or a list of distinct ones, not {wanted}.")
@@ -213,36 +217,37 @@ class _Builder:
     reward: str | Reward
     state_at_end: bool
     step: float
+    hold: int
     levels: np.ndarray | None
     seasons: list[str]
 
     def build(self, site: str, record: Record, account: Account) -> tuple[Transitions, np.ndarray]:
         """The site's transitions, and the (N, 2) times at which each starts and ends."""
-        columns, first = self.columns, self._starts(record, account)
-        if not len(first):
+        columns, rows = self.columns, self._steps(record, account)
+        if not len(rows):
             raise InputError(f"{record.file} gives no transition for the site '{site}'.\n{account}")
-        acting, state = first + self.state_at_end, columns.short(columns.state)
         values, periodic = dict(record.values), {}
         for name, period, unit, zero, start in (SEASONS[season] for season in self.seasons):
             if name in values:
                 raise InputError(f"The season would take the name of the column '{name}'. Use one or the other.")
             values[name], periodic[name] = (record.clock / unit + zero - start) % period + start, period
-        state += periodic
-        steps = {name: values[name][acting] for name in columns.short(columns.of_action)}
-        steps |= {name: values[name][first] for name in state}
-        steps |= {f"next_{name}": values[name][first + 1] for name in state}
-        actions = self._binned(values[columns.short([columns.action])[0]][acting], account)
-        ended = sum((steps[name] for name in columns.short(columns.terminated)), np.zeros(len(first))) > 0
+        state, acting = [*columns.short(columns.state), *periodic], rows + self.state_at_end
+        actions = self._binned(values[columns.short([columns.action])[0]][acting].mean(1), account)
         if isinstance(self.reward, str):
             rewards = values[columns.short([self.reward])[0]][acting]
         else:
-            rewards = self._rewards(self.reward, steps | {"action": actions}, site, record[acting])
-        last = ended | (np.diff(first, append=-1) != 1)
+            steps = {name: values[name][acting.ravel()] for name in columns.short(columns.of_action)}
+            steps |= {name: values[name][rows.ravel()] for name in state}
+            steps |= {f"next_{name}": values[name][rows.ravel() + 1] for name in state}
+            steps["action"] = actions.repeat(self.hold)
+            rewards = self._rewards(self.reward, steps, site, record[acting.ravel()]).reshape(rows.shape)
+        first, after, ended = rows[:, 0], rows[:, -1] + 1, self._ended(record)[acting[:, -1]]
+        last = ended | (after != np.append(first[1:], -1))
         transitions = Transitions(
-            observations=np.stack([steps[name] for name in state], 1),
+            observations=np.stack([values[name][first] for name in state], 1),
             actions=actions,
-            rewards=rewards,
-            next_observations=np.stack([steps[f"next_{name}"] for name in state], 1),
+            rewards=rewards.sum(1),
+            next_observations=np.stack([values[name][after] for name in state], 1),
             terminated=ended,
             truncated=last & ~ended,
             episode=np.cumsum(last) - last,
@@ -250,23 +255,38 @@ class _Builder:
             columns=tuple(state),
             periodic=periodic,
         )
-        return transitions, np.c_[record.clock[first], record.clock[first + 1]]
+        return transitions, np.c_[record.clock[first], record.clock[after]]
+
+    def _ended(self, record: Record) -> np.ndarray:
+        names = self.columns.short(self.columns.terminated)
+        return record.values[names[0]] == 1 if names else np.zeros(len(record.rows), bool)
+
+    def _steps(self, record: Record, account: Account) -> np.ndarray:
+        """(N, hold) the rows that start the steps of each transition."""
+        rows = self._starts(record, account)
+        # Runs are cut up from their ends, so that an ending is never among the steps left over.
+        closing = np.flatnonzero((np.diff(rows, append=-1) != 1) | self._ended(record)[rows + self.state_at_end])
+        run = np.searchsorted(closing, np.arange(len(rows)))
+        lengths = np.diff(closing, prepend=-1)
+        kept = closing[run] - np.arange(len(rows)) < (lengths - lengths % self.hold)[run]
+        _drop(account, f"left over from transitions of {self.hold} steps", record.rows[rows[~kept]])
+        account.used, account.transitions = int(kept.sum()), int(kept.sum()) // self.hold
+        return rows[kept].reshape(-1, self.hold)
 
     def _starts(self, record: Record, account: Account) -> np.ndarray:
-        """The rows that start a transition. The others go into the account."""
+        """The rows that start a step. The others go into the account."""
         columns, steps = self.columns, np.diff(record.instants, append=np.inf) / self.step
 
         def lacking(names: list[str]) -> np.ndarray:
             return np.any([np.isnan(record.values[name]) for name in columns.short(names)], 0)
 
         no_state, no_action = lacking(columns.state), lacking(columns.of_action)
-        # Where a state is the result of its row's action, nothing follows the state that ended an episode.
-        ended = [record.values[name] == 1 for name in columns.short(columns.terminated) if self.state_at_end]
         reasons = {
             "at the end of the record": np.isinf(steps),
             "before a gap in time": steps > 1 + _SLACK,
             "less than a step before the next row": steps < 1 - _SLACK,
-            "at the end of an episode": np.any([*ended, np.zeros(len(steps), bool)], 0),
+            # Where a state is the result of its row's action, nothing follows the state that ended an episode.
+            "at the end of an episode": self._ended(record) & self.state_at_end,
             "with a missing value": no_state | (no_action & (not self.state_at_end)),
             "before a row with a missing value": np.roll(no_state | (no_action & self.state_at_end), -1),
         }
@@ -274,7 +294,6 @@ class _Builder:
         for reason, applies in reasons.items():
             _drop(account, reason, record.rows[kept & applies])
             kept &= ~applies
-        account.transitions = int(kept.sum())
         return np.flatnonzero(kept)
 
     def _binned(self, actions: np.ndarray, account: Account) -> np.ndarray:

@@ -94,6 +94,8 @@ def _candidates(text: "pd.Series") -> list[str]:
 def _parse(text: "pd.Series", form: str) -> np.ndarray:
     import pandas as pd
 
+    # Whatever the format, pandas reads these two words as the present moment.
+    text = text.mask(text.isin(["now", "today"]))
     try:
         return _seconds(pd.to_datetime(text, format=form, errors="coerce", utc=True, cache=False))
     except ValueError as error:

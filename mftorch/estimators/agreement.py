@@ -1,0 +1,40 @@
+"""Whether real outcomes look like a simulator's draws for the same steps."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from mftorch.estimators.control_variates import correlation
+
+_CLEAR = 3.0  # standard errors
+
+
+class Gap(NamedTuple):
+    excess: np.ndarray  # (N,) how much further each real outcome is from the draws than they are from each other
+    share: float  # its mean, as a share of the distance between the real outcomes of unrelated steps
+    clear: bool  # it is beyond chance
+    follows: bool  # the draws rise and fall with the real outcomes, whatever their offset and scale
+
+
+def gap(real: np.ndarray, draws: np.ndarray, labels: bool = False) -> Gap:
+    """For (N,) outcomes and (N, K) draws. The excess has mean zero wherever the two have one distribution.
+
+    With `labels`, values are either equal or 1 apart.
+    """
+
+    def distance(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        return 1.0 * (first != second) if labels else np.abs(first - second)
+
+    excess = (distance(real[:, None], draws) - distance(draws, np.roll(draws, 1, 1))).mean(1)
+    unrelated = distance(real, np.random.default_rng(0).permutation(real)).mean()
+    size, error = abs(excess.mean()), excess.std() / len(real) ** 0.5
+    # What is constant in reality has no spread of its own, so a gap in it is measured against its size.
+    constant = unrelated <= 1e-9 * np.abs(real).max()
+    scale = max(np.abs(real).max() if constant else unrelated, size)
+    share = float(size / scale) if scale > 0 else 0.0
+    if labels or constant:
+        return Gap(excess, share, bool(size > _CLEAR * error), share < 0.5 or not labels)
+    # Noise limits the correlation even for a perfect simulator, which is what one of its own draws shows.
+    means = draws[:, 1:].mean(1)
+    follows = correlation(real, means) >= 0.5 * correlation(draws[:, 0], means) and np.ptp(means) > 0
+    return Gap(excess, share, bool(size > _CLEAR * error), bool(follows))

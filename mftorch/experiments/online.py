@@ -1,0 +1,100 @@
+"""A policy's value in the high-fidelity environment, with a simulator as the control variate."""
+
+from copy import copy
+from dataclasses import dataclass
+
+import numpy as np
+
+from mftorch.errors import InputError
+from mftorch.estimators.intervals import LEVEL, Interval, controlled_interval, correlation_interval, mean_interval
+from mftorch.experiments.text import listing
+from mftorch.learners.base import Learner
+from mftorch.models.q_function import ActionValues
+from mftorch.settings import checked
+from mftorch.tasks.system import Policy, System
+
+LOW_PER_HIGH = 30
+_LEAST_PAIRS = 8
+_HIGH, _LOW = 101, 102  # random streams that learning never uses
+
+
+@dataclass(frozen=True)
+class OnlineEstimate:
+    """`value` is the answer. It is None after one episode, or if all scored the same: no spread can be measured."""
+
+    scores: np.ndarray
+    score: str
+    value: Interval | None
+    plain: Interval | None  # from the high-fidelity scores alone
+    correlation: Interval | None  # of the paired scores, if a simulator was used
+    high_steps: int
+    low_steps: int
+
+    def __str__(self) -> str:
+        count = len(self.scores)
+        lines: dict[str, object] = {"Value": self.value}
+        if self.value is None:
+            rare = f"up to {1 - (1 - LEVEL) ** (1 / count):.0%} of episodes could still differ"
+            lines["Value"] = f"{self.scores[0]:.5g} each time, which gives no interval; {rare}"
+        elif self.correlation is not None:
+            lines |= {"Without simulator": self.plain, "Correlation": self.correlation}
+        lines["Spent"] = f"{self.high_steps:,} high-fidelity steps, {self.low_steps:,} simulator steps"
+        return listing(f"The greedy policy's {self.score} reward, from {count} high-fidelity episodes", lines)
+
+
+def evaluate_online(learner: Learner, episodes: int, low_episodes: int | None = None, seed: int = 0) -> OnlineEstimate:
+    """Spend exactly `episodes` high-fidelity episodes, which go into the ledger and never feed learning.
+
+    The task's first simulator repeats each with the same seed, and plays `low_episodes` more to measure its own
+    mean: by default 30 for each high-fidelity one, and with 0 it is not used. The interval holds whatever the
+    simulator does, and narrows as far as equal seeds give the two similar scores.
+    """
+    task, count = learner.task, checked("episodes", episodes, int, 1)
+    further = LOW_PER_HIGH * count if low_episodes is None else checked("low_episodes", low_episodes, int, 0)
+    if 0 < further < count:
+        raise InputError(f"low_episodes must be 0, or at least the {count} high-fidelity episodes.")
+    high, ledger = learner._high("evaluate"), learner.ledger
+    policy, low_policy = _greedy(learner, learner._trained()), _low_policy(learner)
+    before = ledger.eval_steps, ledger.low_steps
+    # The ledger's count is part of the seed, so that evaluating again gives new episodes.
+    entropy = [learner.seed, checked("seed", seed, int, 0), ledger.eval_steps]
+    streams = [[*entropy, _HIGH, number] for number in range(count)]
+
+    def play(system: System, acting: Policy, stream: list[int], many: int = 1) -> np.ndarray:
+        rng = np.random.default_rng(stream)
+        if system is high:
+            return task.scores(learner.experience.test(high, acting, many, rng, ledger))
+        played = system.episodes(acting, many, rng, test=True)
+        ledger.low_steps += len(played)
+        return task.scores(played)
+
+    paired = None
+    if low_policy is not None and further and count >= _LEAST_PAIRS:
+        # A batch draws its random numbers in another way, so the simulator steps as the expensive system does.
+        low = copy(task.simulators[0])
+        low.batch = low.batch if high.batch else None
+        # The simulator goes first, so that a fault in it costs no expensive step.
+        controls = play(low, low_policy, [*entropy, _LOW], further)
+        paired = np.concatenate([play(low, low_policy, stream) for stream in streams])
+    scores = np.concatenate([play(high, policy, stream) for stream in streams])
+    value = plain = mean_interval(scores) if np.ptp(scores) > 0 else None
+    if paired is not None and plain is not None:
+        value = controlled_interval(scores, paired, controls)
+    correlation = None if paired is None else correlation_interval(scores, paired)
+    spent = ledger.eval_steps - before[0], ledger.low_steps - before[1]
+    return OnlineEstimate(scores, task.score, value, plain, correlation, *spent)
+
+
+def _greedy(learner: Learner, values: ActionValues) -> Policy:
+    choices = np.eye(len(learner.task.actions))
+    return lambda states: choices[learner.legal_values(states, values).argmax(1)]
+
+
+def _low_policy(learner: Learner) -> Policy | None:
+    """Any policy makes a valid control. With a state map, the nearest to hand is the simulator's own."""
+    if not learner.task.simulators:
+        return None
+    if learner.task.state_map is None:
+        return _greedy(learner, learner._trained())
+    values, choices = getattr(learner, "low_values", None), np.eye(len(learner.task.actions))
+    return None if values is None else lambda states: choices[values(states).argmax(1)]

@@ -1,0 +1,202 @@
+"""A few high-fidelity episodes that show what a simulator is worth, and that training then reuses."""
+
+import time
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
+from os import PathLike
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from mftorch.data.files import CHECKPOINT
+from mftorch.data.samples import Samples
+from mftorch.errors import InputError
+from mftorch.estimators.allocation import Allocation, allocate
+from mftorch.estimators.intervals import Interval, correlation_interval
+from mftorch.experiments.differences import Difference, differences
+from mftorch.experiments.evaluations import plain
+from mftorch.experiments.folder import refuse_used, write_json
+from mftorch.experiments.run import journalled
+from mftorch.experiments.text import listing
+from mftorch.learners.base import Learner
+from mftorch.settings import checked
+from mftorch.tasks.budget import Budget
+from mftorch.tasks.simulator import Simulator
+from mftorch.tasks.system import Policy, stacked
+
+PILOT = "pilot.json"
+PILOT_EPISODES, PILOT_PLAN = 10, 100
+_STREAM = 103  # one that learning never uses
+_DRAWS, _MOST_COMPARED = 8, 2000
+_WORTHWHILE = 1.2  # times less variance
+
+
+@dataclass(frozen=True)
+class Findings:
+    """About one simulator."""
+
+    simulator: str
+    repeatable: bool  # a seed fixes its episode
+    same_starts: bool  # a seed gives it the start that the expensive system has
+    cost_ratio: float
+    correlation: Interval  # of the scores of episodes with the same seed and policy
+    differences: list[Difference]
+    split: Allocation  # of `plan` episodes' cost, for measuring a policy's value
+    least_saving: float  # at the low end of the correlation's interval
+    plan: int
+
+    @property
+    def verdict(self) -> str:
+        if astray := [found.outcome for found in self.differences if not found.follows]:
+            training = f"Expect little from it in training: it does not follow the real {', '.join(astray)}."
+        elif self.differences:
+            training = "Train with it: it is off, but follows the real system, so MFMC can learn the difference."
+        else:
+            training = "Train with it: these steps show no difference from the real system."
+        if self.least_saving > _WORTHWHILE:
+            return f"{training}\nIt also makes evaluation cheaper."
+        if self.split.saving > _WORTHWHILE:
+            return f"{training}\nIt may make evaluation cheaper; more episodes would tell."
+        return f"{training}\nIt shows no saving in evaluation."
+
+    def __str__(self) -> str:
+        seeding = "a seed repeats an episode" if self.repeatable else "NOT repeatable: draw from self.np_random"
+        starts = "the same start in both" if self.same_starts else "the two start in different states"
+        split = self.split
+        lines = {
+            "Checks": "the spaces match and a chosen state is really set",
+            "Seeding": f"{seeding}; {starts}",
+            "Cost ratio": f"{self.cost_ratio:.3g} simulator steps for one high-fidelity step",
+            "Correlation": f"{self.correlation}, of scores with equal seeds",
+            "Differences": "\n".join(map(str, self.differences)) or "none found in rewards, endings or next states",
+            "Expected saving": f"{split.saving:.2f} times less variance of a value (at least {self.least_saving:.2f})",
+            "Best split": f"{split.high:,} high-fidelity and {split.low:,} simulator episodes, costing {self.plan:,}",
+            "Verdict": self.verdict,
+        }
+        return listing(self.simulator, lines)
+
+
+@dataclass(frozen=True)
+class Pilot:
+    episodes: int
+    steps: int
+    findings: list[Findings]
+
+    def __str__(self) -> str:
+        title = f"The pilot spent {self.episodes:,} high-fidelity episodes ({self.steps:,} steps)."
+        return "\n".join([title, *map(str, self.findings)])
+
+
+def pilot(
+    learner: Learner,
+    folder: str | PathLike[str] | None = None,
+    episodes: int | None = None,
+    steps: int | None = None,
+    seconds: float | None = None,
+    *,
+    plan: int = PILOT_PLAN,
+    cost_ratio: float | None = None,
+) -> Pilot:
+    """Check the task's simulators, then compare them with a few high-fidelity episodes, 10 by default.
+
+    The episodes follow a policy trained on the simulator. The learner keeps them and fits them, so `learn`
+    goes on from there. `folder` gets the journal, a checkpoint and pilot.json. The split is for a
+    budget of `plan` high-fidelity episodes. `cost_ratio` replaces the ratio of the measured times.
+    """
+    task, ledger, checkpoint = learner.task, learner.ledger, None if folder is None else Path(folder) / CHECKPOINT
+    if task.high is None or not task.simulators:
+        raise InputError("A pilot compares two environments. Give the task both high= and low=.")
+    budget = Budget.beyond(ledger, PILOT_EPISODES if episodes is None else episodes, steps, seconds)
+    if budget.spent(ledger):
+        raise InputError("A pilot needs a budget of at least one high-fidelity step.")
+    plan = checked("plan", plan, int, 1)
+    cost_ratio = None if cost_ratio is None else checked("cost_ratio", cost_ratio, float, 1e-9, 1e15)
+    if checkpoint is not None:
+        refuse_used(checkpoint.parent)
+    trials = [_Trial(learner, simulator) for simulator in task.simulators]
+    if task.state_map is not None:
+        task.low_states(task.high.reset(np.random.default_rng(learner.seed))[None])
+    if learner.values is None and learner.has_cheap_data:
+        learner.fit()
+
+    held, before = len(learner.target), replace(ledger)
+    _keep(learner, checkpoint)
+    with nullcontext() if checkpoint is None else journalled(learner, checkpoint.parent):
+        while not budget.spent(ledger):
+            stream = [learner.seed, _STREAM, ledger.high_episodes]
+            for trial in trials:
+                trial.play(stream)
+            learner.experience.play(task.high, _acting(learner), np.random.default_rng(stream), budget, ledger)
+    _keep(learner, checkpoint)
+    real, count = learner.target[held:], ledger.high_episodes - before.high_episodes
+    # An episode that the budget may have cut short has no score to compare.
+    whole = count - (not budget.allows_step(ledger) and not real.terminated[-1])
+    step_seconds = (ledger.high_seconds - before.high_seconds) / len(real)
+    findings = [trial.findings(real, whole, step_seconds, plan, cost_ratio) for trial in trials]
+    result = Pilot(count, len(real), findings)
+    if checkpoint is not None:
+        write_json(checkpoint.with_name(PILOT), plain(result) | {"verdicts": [found.verdict for found in findings]})
+    _keep(learner.fit(), checkpoint)
+    return result
+
+
+def _keep(learner: Learner, checkpoint: Path | None) -> None:
+    if checkpoint is not None:
+        learner.save(checkpoint)
+
+
+def _acting(learner: Learner) -> Policy:
+    return lambda states: learner.explore(torch.from_numpy(learner.legal_values(states, learner.values))).numpy()
+
+
+class _Trial:
+    """One simulator's side of the pilot. Making it runs the checks that need no expensive step."""
+
+    def __init__(self, learner: Learner, simulator: Simulator):
+        self.learner, self.simulator = learner, simulator
+        self.episodes: list[Samples] = []
+        self.seconds = 0.0
+        learner.ledger.low_steps += simulator.check(self._policy)
+        once, again = (self._episode([learner.seed, _STREAM]) for _ in range(2))
+        self.repeatable = all(np.array_equal(values, again.arrays()[name]) for name, values in once.arrays().items())
+
+    def play(self, stream: list[int]) -> None:
+        started = time.perf_counter()
+        self.episodes.append(self._episode(stream))
+        self.seconds += time.perf_counter() - started
+
+    def findings(self, real: Samples, whole: int, step_seconds: float, plan: int, cost_ratio: float | None) -> Findings:
+        task, simulated = self.learner.task, Samples.join(self.episodes)
+        correlation = correlation_interval(task.scores(real)[:whole], task.scores(simulated)[:whole])
+        cost_ratio = cost_ratio or step_seconds / (self.seconds / len(simulated))
+        weakest = 0.0 if correlation.low <= 0 <= correlation.high else min(abs(correlation.low), abs(correlation.high))
+        real = task.low_samples(real)
+        starts = (samples.states[np.roll(samples.last, 1)] for samples in (real, simulated))
+        real = real[:: 1 + len(real) // _MOST_COMPARED]
+        rng = np.random.default_rng([self.learner.seed, _STREAM])
+        draws = self.simulator.sample(real.states.repeat(_DRAWS, 0), real.actions.repeat(_DRAWS), rng)
+        self.learner.ledger.low_steps += len(draws)
+        return Findings(
+            self.simulator.role,
+            self.repeatable,
+            bool(np.allclose(*starts)),
+            cost_ratio,
+            correlation,
+            differences(real, draws, self.simulator.observations.layout, task.actions.labels),
+            allocate(correlation.estimate, cost_ratio, plan),
+            allocate(weakest, cost_ratio, plan).saving,
+            plan,
+        )
+
+    def _policy(self, states: np.ndarray) -> np.ndarray:
+        """The learner's own, unless a state map gives the simulator other states. Then both act uniformly."""
+        task = self.learner.task
+        if task.state_map is None:
+            return _acting(self.learner)(states)
+        return np.full((len(states), len(task.actions)), 1 / len(task.actions))
+
+    def _episode(self, stream: list[int]) -> Samples:
+        steps = list(self.simulator.episode(self._policy, np.random.default_rng(stream)))
+        self.learner.ledger.low_steps += len(steps)
+        return stacked(steps)

@@ -1,0 +1,101 @@
+"""Folsom Lake as a decision problem: its costs, its logs as a task, and a replay of its recorded inflows.
+
+The records are the California Data Exchange Center's, by way of jdherman/eci273 (MIT), and the demand is from
+jdherman/ptreeopt (MIT). Flows are in cubic feet a second, and storage in acre-feet at the end of each day.
+"""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from mftorch.tasks.logs import LogsTask
+
+CAPACITY = {"FOL": 975_000, "ORO": 3_524_000, "SHA": 4_579_000}
+MEAN_INFLOW = {"FOL": 3500, "ORO": 5000, "SHA": 7200}
+ACRE_FEET = 1.98347  # in one day of one cubic foot a second
+RELEASES = [500, 1000, 1500, 2000, 2500, 3000, 3500, 5000, 8000, 15000, 30000]
+RESERVE = 300_000
+DAYS, GAMMA = 7, 0.9  # in one transition, and its discount
+WATER_YEARS = range(2001, 2021)  # each runs from the October before to September
+
+
+class Folsom:
+    def __init__(self, folder: Path):
+        self.folder = folder
+        self._demand = np.loadtxt(folder / "folsom_demand.txt") * 1000 / ACRE_FEET
+        record = pd.read_csv(folder / "FOL.csv", parse_dates=["datetime"])
+        self.inflow, self.outflow, self.storage, self.evaporation = (
+            record[f"FOL_{name}"].to_numpy(float) for name in ("INFLOW_CFS", "OUTFLOW_CFS", "STORAGE_AF", "EVAP_CFS")
+        )
+        self.day = record["datetime"].dt.dayofyear.to_numpy(float)
+        self.year = (record["datetime"].dt.year + (record["datetime"].dt.month >= 10)).to_numpy()
+
+    def demand(self, day):
+        return np.interp(day - 274, np.arange(365), self._demand[:365], period=365)
+
+    @staticmethod
+    def flood_limit(day):
+        """Room is kept free for winter floods."""
+        return np.interp(day, [60, 150, 274, 322], [575_000, 975_000, 975_000, 575_000], period=365)
+
+    def cost(self, storage, day, release):
+        """A day costs 1 with nothing released, 100,000 acre-feet below the reserve, or as much above the limit."""
+        shortage = np.maximum(1 - release / self.demand(day), 0) ** 2 + (np.maximum(RESERVE - storage, 0) / 1e5) ** 2
+        return shortage + (np.maximum(storage - self.flood_limit(day), 0) / 1e5) ** 2
+
+    def task(self, first_year: int, sources: list[str]) -> LogsTask:
+        """Two water years of Folsom, and the sources' whole records in Folsom's units and with Folsom's costs."""
+        columns = [f"{{site}}_{name}" for name in ("STORAGE_AF", "INFLOW_CFS", "OUTFLOW_CFS")]
+        return LogsTask(
+            {site: self.folder / f"{site}.csv" for site in CAPACITY},
+            target="FOL",
+            sources=sources,
+            train=[f"{first_year - 1}-10", f"{first_year + 1}-09"],
+            time="datetime",
+            state=columns[:2],
+            action=columns[2],
+            reward=lambda steps: -self.cost(steps["storage_af"], steps["day_of_year"], steps["action"]),
+            state_at="end",
+            season="year",
+            missing=["", 99999],
+            action_levels=RELEASES,
+            hold=DAYS,
+            capacity=dict(zip(columns, (CAPACITY, MEAN_INFLOW, MEAN_INFLOW), strict=True)),
+            gamma=GAMMA,
+        )
+
+    def release_demand(self, observations):
+        return self.demand(observations[:, 2])
+
+    def release_demand_and_floods(self, observations):
+        storage, _, day = observations.T
+        return np.clip((storage - self.flood_limit(day)) / ACRE_FEET, self.demand(day), RELEASES[-1])
+
+    def replay(self, policy, starts: np.ndarray, days: int) -> np.ndarray:
+        """(len(starts), days) costs from the recorded storage of each start's row. With no policy, as recorded.
+
+        The lake cannot give more than it holds, and spills what exceeds its capacity. Past the record's end the
+        inflows begin again.
+        """
+        storage, costs = self.storage[starts], []
+        for count in range(days):
+            today, tomorrow = (starts + count) % len(self.day), (starts + count + 1) % len(self.day)
+            water = np.maximum(storage + (self.inflow[tomorrow] - self.evaporation[tomorrow]) * ACRE_FEET, 0)
+            if policy is None:
+                release, after = self.outflow[tomorrow], self.storage[tomorrow]
+            else:
+                wanted = policy(np.c_[storage, self.inflow[today], self.day[today]])
+                release = np.clip(wanted, (water - CAPACITY["FOL"]) / ACRE_FEET, water / ACRE_FEET)
+                after = water - release * ACRE_FEET
+            costs.append(self.cost(storage, self.day[today], release))
+            storage = after
+        return np.stack(costs, 1)
+
+    def yearly_cost(self, policy, first_year: int) -> float:
+        """The mean cost of the 18 other years. The years before and after the two are each replayed in one run."""
+        spans = [np.flatnonzero(self.year < first_year), np.flatnonzero(self.year > first_year + 1)]
+        spans = [rows for rows in spans if len(rows)]
+        costs = self.replay(policy, np.array([rows[0] for rows in spans]), max(map(len, spans)))
+        total = sum(row[: len(rows) - 1].sum() for row, rows in zip(costs, spans, strict=True))
+        return float(total / (len(WATER_YEARS) - 2))
