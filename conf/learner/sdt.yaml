@@ -1,0 +1,5 @@
+defaults:
+  - /hydra/options/sdt@_here_ # mftorch.settings.LearnerSettings
+  - _self_
+
+_target_: mftorch.learners.sdt.SDT

@@ -1,0 +1,84 @@
+"""Fitted Q-iteration as Tirinzoni et al. (2018) ran it, and what their transfer learners share."""
+
+import warnings
+from abc import abstractmethod
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from mftorch.data.samples import Samples
+from mftorch.errors import MftorchWarning
+from mftorch.estimators.returns import value_bounds
+from mftorch.learners.base import Learner
+from mftorch.learners.iteration import iterate
+from mftorch.learners.rollouts import source_samples
+from mftorch.models.q_function import ActionValues
+
+
+class PaperFQI(Learner):
+    """The target's samples alone, as they are: no copies are added, and nothing stands in for further iterations."""
+
+    name = "paper_fqi"
+
+    def update(self, rng: np.random.Generator) -> ActionValues:
+        return self.plain_iteration(self.target, np.ones(len(self.target)), rng)
+
+    def plain_iteration(
+        self, samples: Samples, weights: np.ndarray, rng: np.random.Generator, reward_weights: np.ndarray | None = None
+    ) -> ActionValues:
+        """With `reward_weights`, the first fit is a model of the rewards, which replaces them from then on."""
+        used = samples[weights > 0]
+        self.mark_usable(used.actions)
+        design = self.design(used, weights[weights > 0], rng)
+        start = np.zeros((len(used), design.action_count))
+        if reward_weights is not None:
+            paid = samples[reward_weights > 0]
+            first = self.design(paid, reward_weights[reward_weights > 0], rng)
+            first = replace(first, queries=np.concatenate([used.states, used.next_states]), iterations=1)
+            modelled = self.q.mean_regression(first).fit(torch.tensor(paid.rewards, device=self.device))
+            own, start = np.split(modelled.cpu().numpy(), 2)
+            used = replace(used, rewards=own[range(len(used)), used.actions])
+            design = replace(design, iterations=max(1, design.iterations - 1))
+        rewards, discounts = self.tensors(used)
+        # Trees only average, so they stay within these bounds by themselves. A network needs them.
+        low, high = value_bounds(rewards, discounts, self.task.gamma, design.iterations + 1)
+        values, self.metrics["train/loss"] = iterate(
+            self.q,
+            design,
+            lambda next_values: self.targets(rewards, discounts, next_values).clamp(min(low, 0), max(high, 0)),
+            start,
+            self.allowed(used.next_states),
+        )
+        return values
+
+
+class SampleTransfer(PaperFQI):
+    """A learner that sets the sources' samples against the target's, and so needs some of each."""
+
+    sources: dict[str, Samples] | None = None
+
+    @abstractmethod
+    def transfer(self, sources: dict[str, Samples], rng: np.random.Generator) -> ActionValues:
+        """Fit action values to the target's samples and the sources'."""
+
+    def update(self, rng: np.random.Generator) -> ActionValues:
+        if not self.sources:
+            return super().update(rng)
+        self.metrics["budget/source_samples"] = sum(map(len, self.sources.values()))
+        return self.transfer(self.sources, rng)
+
+    def prepare(self) -> None:
+        if not self.task.sources:
+            warnings.warn(f"The task has no sources, so {type(self).__name__} runs as plain FQI.", MftorchWarning, 3)
+        elif self.sources is None:
+            self.sources, self.ledger.low_steps = source_samples(self.task, self.cache)
+
+    def inputs(self, samples: Samples) -> np.ndarray:
+        """(N, P) the states and the actions, both in the environment's own values."""
+        return np.c_[samples.states, self.task.actions.values[samples.actions].reshape(len(samples), -1)]
+
+    def log_shares(self, sources: dict[str, float]) -> None:
+        """Record the part that the target and each source have of the total weight."""
+        totals = {"target": len(self.target)} | sources
+        self.metrics |= {f"weights/share/{name}": total / sum(totals.values()) for name, total in totals.items()}
