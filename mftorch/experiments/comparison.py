@@ -131,6 +131,6 @@ def _saving(ours: Row, alone: Row) -> str:
     significant = (low > 0 or high < 0) and len(mine) >= 6
     saved = shown(Interval(needed_alone - needed, low, high))
     return (
-        f"High-fidelity steps saved: {saved}{'' if significant else ', not significant'}. A mean return of {level:.4g} took "
-        f"{ours.name} {needed:,.0f} steps, and {_ALONE} {needed_alone:,.0f}."
+        f"High-fidelity steps saved: {saved}{'' if significant else ', not significant'}. "
+        f"A mean return of {level:.4g} took {ours.name} {needed:,.0f} steps, and {_ALONE} {needed_alone:,.0f}."
     )

@@ -34,7 +34,7 @@ def iterate(
     tensor = partial(torch.tensor, device=design.device)
     regression = q.regression(design, like)
     # A state with no legal action is usually terminal, and there any finite value will do.
-    barred = tensor(np.where(allowed | ~allowed.any(1, keepdims=True), 0, -np.inf))
+    barred = tensor(np.where(allowed | ~allowed.any(1, keepdims=True), 0, -np.inf).T.copy()).T
     values = tensor(start)
     for _ in range(design.iterations):
         targets = backup(values + barred)

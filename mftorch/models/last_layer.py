@@ -27,21 +27,22 @@ class Head:
     highest: Tensor
 
     def leverage(self, features: Tensor) -> Tensor:
-        """(N, A) the variance of each fitted value, in units of one target's variance."""
+        """(A, N) the variance of each fitted value, in units of one target's variance."""
         if len(features) <= 256:
-            return (features @ self.roots).square_().sum(-1).T
-        return torch.stack([(features @ root).square_().sum(1) for root in self.roots], 1)
+            return (features @ self.roots).square_().sum(-1)
+        return torch.stack([(features @ root).square_().sum(1) for root in self.roots])
 
     def linear(self, features: Tensor) -> Tensor:
         return (features @ self.weights[:, : len(self.roots)]).double() * self.spread + self.mean
 
     def __call__(self, features: Tensor, leverage: Tensor) -> Tensor:
-        fitted, average, error = (features @ self.weights).split(len(self.roots), 1)
+        """(N, A) the values. One row an action, as here, is several times faster to work on."""
+        fitted, average, error = (self.weights.T @ features.T).split(len(self.roots))
         # The tiny slope beyond the range of the targets keeps the order of the actions there.
         fitted = torch.lerp(fitted.clamp(self.lowest, self.highest), fitted, 1e-3)
         capped = fitted - (leverage / _FULL_CAP_LEVERAGE).clamp_(max=1) * (fitted - average).clamp_(min=0)
         values = capped - leverage.clamp(max=1).sqrt_() * error.clamp(min=0)
-        return values.double() * self.spread + self.mean
+        return values.T.double() * self.spread + self.mean
 
 
 class LastLayer:

@@ -122,7 +122,7 @@ class _Regression(Regression):
         self.leverage: Tensor | None = None
 
     def _leverage(self) -> Tensor:
-        return torch.cat([self.head.leverage(part) for part in self.query_features.split(_CHUNK_ROWS)])
+        return torch.cat([self.head.leverage(part) for part in self.query_features.split(_CHUNK_ROWS)], 1)
 
     def _features(self, inputs: Tensor) -> Tensor:
         result = inputs.new_empty(len(inputs), self.features(inputs[:1]).shape[1])
@@ -182,4 +182,4 @@ class _Regression(Regression):
 
 class _MeanRegression(_Regression):
     def _leverage(self) -> Tensor:
-        return torch.zeros_like(self.queries[:, :1])
+        return torch.zeros_like(self.queries[:, 0])

@@ -1,0 +1,176 @@
+import gymnasium as gym
+import numpy as np
+import pytest
+from gymnasium import spaces
+from worlds import LEARNERS, Counted, Line, line_task, logs, quick
+
+import mftorch
+from mftorch import InputError, Task
+
+
+class Bandit(Counted):
+    """Fresh observations at each step, and a reward that `pays` gives."""
+
+    def __init__(self, observations, actions, pays):
+        self.observation_space, self.action_space, self.pays = observations, actions, pays
+
+    def start(self):
+        self.observation_space.seed(int(self.np_random.integers(2**31)))
+        return self.observation_space.sample()
+
+    def move(self, state, action):
+        return self.start(), float(self.pays(state, action)), False
+
+
+@pytest.mark.parametrize("kind", LEARNERS)
+def test_labels_that_do_not_start_at_zero(kind, tmp_path):
+    def make():
+        return Bandit(spaces.Discrete(4, start=10), spaces.Discrete(3, start=-1), lambda _, action: action == -1)
+
+    source = mftorch.Rollout(make, steps=200)
+    learner = quick(kind, Task(make, make, [source], gamma=0.5), round_episodes=8).learn(episodes=8)
+    learner.save(tmp_path / "policy.pt")
+    for policy in (learner, mftorch.load(tmp_path / "policy.pt")):
+        assert policy.predict([10, 11, 12, 13]).tolist() == [-1] * 4
+        assert policy.predict(12) == -1 and policy.q_values(12).shape == (3,)
+    with pytest.raises(InputError, match="from 10 to 13"):
+        learner.predict(0)
+
+
+def nested():
+    parts = {"level": spaces.Box(-1, 1, (2,)), "mode": spaces.Discrete(2, start=5)}
+    return Bandit(spaces.Dict(parts), spaces.Discrete(2), lambda state, action: action == state["mode"] - 5)
+
+
+def test_dict_observations_are_encoded_by_key():
+    rows = logs(nested(), 40)
+    columns = [
+        {key: [row[key] for row in part] for key in ("mode", "level")}
+        for part in (rows.observations, rows.next_observations)
+    ]
+    reordered = mftorch.Transitions(columns[0], rows.actions, rows.rewards, columns[1], rows.terminated)
+    task = Task(nested, sources={"rows": rows, "columns": reordered}, gamma=0.5)
+    np.testing.assert_array_equal(task.sources["rows"].states, task.sources["columns"].states)
+    learner = quick(mftorch.IWFQI, task, round_episodes=8).learn(episodes=8)
+    assert learner.predict({"mode": [5, 6], "level": np.zeros((2, 2))}).tolist() == [0, 1]
+
+
+def test_a_missing_key_is_named_before_any_step():
+    plant, level = nested(), {"level": np.zeros((3, 2))}
+    with pytest.raises(InputError, match=r"source_1.*lack the key 'mode'"):
+        Task(plant, sources=[mftorch.Transitions(level, [0] * 3, [0] * 3, level, [0] * 3)])
+    with pytest.raises(InputError, match=r"lacks the keys \['mode'\]"):
+        Task(plant, Bandit(spaces.Dict(level=spaces.Box(-1, 1, (2,))), spaces.Discrete(2), None))
+    assert plant.steps == 0
+
+
+def test_tuple_observations_and_a_grid_of_continuous_actions():
+    observations = spaces.Tuple([spaces.Discrete(2), spaces.MultiBinary(2)])
+    plant = Bandit(observations, spaces.Box(-2, 2, (1,)), lambda state, action: -abs(action[0] - 2 * state[0]))
+    learner = quick(mftorch.FQI, Task(plant, action_levels=3, gamma=0.0), round_episodes=20).learn(episodes=20)
+    assert learner.predict((1, np.array([0, 1]))).tolist() == [2.0]
+    assert learner.predict([(0, [0, 1]), (1, [1, 1])]).tolist() == [[0.0], [2.0]]
+
+
+def test_levels_that_differ_in_the_ninth_digit_stay_distinct():
+    class Large(Bandit):
+        def start(self):
+            return np.array([1e8 + self.np_random.integers(2)])
+
+    plant = Large(
+        spaces.Box(0, 2e8, (1,), np.float64), spaces.Discrete(2), lambda state, action: action == state[0] - 1e8
+    )
+    learner = quick(mftorch.FQI, Task(plant, gamma=0.5)).learn(episodes=4)
+    assert learner.predict([[1e8], [1e8 + 1]]).tolist() == [0, 1]
+
+
+@pytest.mark.parametrize("kind", LEARNERS)
+def test_one_instance_that_cannot_be_copied_keeps_an_exact_budget(kind, tmp_path):
+    class Rig(Line):
+        def __reduce_ex__(self, protocol):
+            raise TypeError("the rig cannot be copied")
+
+    only = [rig := Rig()]
+    summary = mftorch.run(quick(kind, line_task(high=only.pop)), tmp_path, steps=103, eval_episodes=2, progress=False)
+    assert (summary["high_steps"], summary["high_episodes"], summary["eval_steps"]) == (103, 11, 20)
+    assert rig.steps == 123
+
+
+def test_a_budget_in_seconds_is_not_overrun(monkeypatch):
+    plant = Line()
+    monkeypatch.setattr("mftorch.tasks.experience.time.perf_counter", lambda: 60.0 * plant.steps)
+    learner = quick(mftorch.MC, Task(plant, gamma=0.5)).learn(seconds=1000)
+    assert (plant.steps, learner.ledger.high_seconds) == (16, 960)
+
+
+def test_a_reused_observation_array_is_copied():
+    class Reusing(Line):
+        shared = np.zeros(1)
+
+        def observe(self, x):
+            self.shared[:] = x
+            return self.shared
+
+    samples = quick(mftorch.MC, Task(Reusing(noise=0, push=0.001), gamma=0.5)).learn(episodes=1).target
+    assert np.abs(samples.next_states - samples.states) == pytest.approx(0.001)
+
+
+def test_a_simulator_that_ignores_the_state_is_refused_before_any_step():
+    class Deaf(Line):
+        def reset(self, *, seed=None, options=None):
+            return super().reset(seed=seed)
+
+    plant = Line()
+    with pytest.raises(InputError, match="ignores the requested state"):
+        mftorch.MFMC(Task(plant, Deaf())).learn(episodes=1)
+    assert plant.steps == 0
+    # As a source, it is simply played from its own starts.
+    learner = quick(mftorch.IWFQI, Task(plant, sources=[mftorch.Rollout(Deaf(), steps=100)], gamma=0.5)).fit()
+    assert learner.ledger.low_steps == 100
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda plant: Task(plant, "CartPole-v1"), r"observation space Box of shape \(4,\).*state_map"),
+        (lambda plant: Task(plant, Bandit(plant.observation_space, spaces.Discrete(3), None)), "action space"),
+        (lambda plant: Task(plant, plant), "high-fidelity environment itself"),
+        (lambda plant: Task("Pendulum-v1"), "action_levels"),
+        (lambda plant: Task("CartPol-v1"), "Cannot make high 'CartPol-v1'"),
+        (lambda plant: Task(plant, gamma=1.5), "gamma must be a number from 0 to 1"),
+        (lambda plant: Task(plant, sources=["absent.csv"]), "absent.csv"),
+        (lambda plant: Task(Bandit(spaces.Discrete(2), spaces.Discrete(10**9), None)), "the limit is 512"),
+        (lambda plant: Task(Bandit(spaces.Discrete(10**9), spaces.Discrete(2), None)), "the limit is"),
+        (lambda plant: Task(Bandit(spaces.Box(0, 1, (10**5,)), spaces.Discrete(2), None)), "the limit is"),
+        (lambda plant: mftorch.MC(Task(plant), epsilno=0.1), "Did you mean 'epsilon'"),
+        (lambda plant: mftorch.MC(Task(plant), device="gpu"), "cpu, cuda or auto"),
+        (lambda plant: mftorch.MC(Task(plant)).learn(), "Give a budget"),
+        (lambda plant: mftorch.MC(Task(plant)).predict([0.0]), "not been trained"),
+        (lambda plant: mftorch.MC(Task(plant), mftorch.Network(lambda: None)), r"network\(1\) must make"),
+        (lambda plant: mftorch.MFMC(Task(plant, Line(), state_map=lambda _: [1, 2])).learn(1), "state_map did not"),
+    ],
+)
+def test_bad_input_is_named_before_any_step(make, message):
+    plant = Line()
+    with pytest.raises(InputError, match=message):
+        make(plant)
+    assert plant.steps == 0
+
+
+def test_a_nan_reward_is_named_by_step_and_the_steps_before_it_are_kept():
+    plant = Line()
+    learner = quick(
+        mftorch.FQI, Task(gym.wrappers.TransformReward(plant, lambda r: np.nan if plant.steps == 14 else r))
+    )
+    with pytest.raises(InputError, match="reward nan at step 14"):
+        learner.learn(episodes=3)
+    assert learner.target.last.nonzero()[0].tolist() == [9, 12]
+
+
+def test_an_endless_episode_is_cut(monkeypatch):
+    monkeypatch.setattr("mftorch.tasks.system.ENDLESS", 60)
+    plant, simulator = Line(), Line()
+    plant.limit = simulator.limit = np.inf
+    with pytest.warns(mftorch.MftorchWarning, match="did not end an episode"):
+        quick(mftorch.MFMC, Task(plant, simulator, gamma=0.5)).learn(episodes=1)
+    assert plant.steps == 60
