@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from mftorch.tasks.logs import LogsTask
+from mftorch import LogsTask
 
 CAPACITY = {"FOL": 975_000, "ORO": 3_524_000, "SHA": 4_579_000}
 MEAN_INFLOW = {"FOL": 3500, "ORO": 5000, "SHA": 7200}

@@ -111,6 +111,8 @@ def _sites(table: TableFile, name: str) -> Iterator[tuple[str, np.ndarray]]:
 
 def _joined(records: list[Record]) -> Record:
     """One site's rows from several files, such as one a year."""
-    arrays = (np.concatenate([getattr(r, name) for r in records]) for name in ("rows", "instants", "clock"))
+    rows, instants, clock = (
+        np.concatenate([getattr(r, name) for r in records]) for name in ("rows", "instants", "clock")
+    )
     values = {name: np.concatenate([r.values[name] for r in records]) for name in records[0].values}
-    return Record(" and ".join(dict.fromkeys(r.file for r in records)), records[0].dated, *arrays, values)  # type: ignore[call-arg]
+    return Record(" and ".join(dict.fromkeys(r.file for r in records)), records[0].dated, rows, instants, clock, values)

@@ -73,7 +73,8 @@ class Logs(Mapping[str, Transitions]):
         """The site's transitions that lie wholly within `period`, or with `outside` wholly beyond it."""
         inside = period_rows(self.times[site], period, self.dated)
         rows, whole = ~inside.any(1) if outside else inside.all(1), self[site]
-        return replace(whole, **{n: v[rows] for n, v in vars(whole).items() if isinstance(v, np.ndarray)})
+        arrays: dict[str, Any] = {name: x[rows] for name, x in vars(whole).items() if isinstance(x, np.ndarray)}
+        return replace(whole, **arrays)
 
 
 def read_logs(

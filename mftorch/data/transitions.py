@@ -59,7 +59,7 @@ class Transitions:
         # A tuple is either N rows or the parts of a Tuple space, which are measured when they are encoded.
         if isinstance(value, tuple) and field.endswith("observations"):
             return
-        length = len(value) if hasattr(value, "__len__") and getattr(value, "ndim", 1) else 0
+        length = len(value) if hasattr(value, "__len__") and getattr(value, "ndim", None) != 0 else 0
         if length != len(self):
             raise InputError(f"There are {len(self)} rewards but {length} rows of {field}.")
 

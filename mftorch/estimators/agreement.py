@@ -3,10 +3,11 @@
 from typing import NamedTuple
 
 import numpy as np
+from scipy import stats
 
 from mftorch.estimators.control_variates import correlation
 
-_CLEAR = 3.0  # standard errors
+_CHANCE = 0.002  # of taking noise for a gap, in each test
 
 
 class Gap(NamedTuple):
@@ -27,14 +28,22 @@ def gap(real: np.ndarray, draws: np.ndarray, labels: bool = False) -> Gap:
 
     excess = (distance(real[:, None], draws) - distance(draws, np.roll(draws, 1, 1))).mean(1)
     unrelated = distance(real, np.random.default_rng(0).permutation(real)).mean()
-    size, error = abs(excess.mean()), excess.std() / len(real) ** 0.5
+    size = abs(excess.mean())
+    clear = _beyond_chance(excess) or (not labels and _beyond_chance(real - draws.mean(1)))
     # What is constant in reality has no spread of its own, so a gap in it is measured against its size.
     constant = unrelated <= 1e-9 * np.abs(real).max()
     scale = max(np.abs(real).max() if constant else unrelated, size)
     share = float(size / scale) if scale > 0 else 0.0
     if labels or constant:
-        return Gap(excess, share, bool(size > _CLEAR * error), share < 0.5 or not labels)
+        return Gap(excess, share, clear, share < 0.5 or not labels)
     # Noise limits the correlation even for a perfect simulator, which is what one of its own draws shows.
     means = draws[:, 1:].mean(1)
     follows = correlation(real, means) >= 0.5 * correlation(draws[:, 0], means) and np.ptp(means) > 0
-    return Gap(excess, share, bool(size > _CLEAR * error), bool(follows))
+    return Gap(excess, share, clear, bool(follows))
+
+
+def _beyond_chance(values: np.ndarray) -> bool:
+    count = len(values)
+    return count > 1 and bool(
+        abs(values.mean()) > stats.t.isf(_CHANCE / 2, count - 1) * values.std(ddof=1) / count**0.5
+    )

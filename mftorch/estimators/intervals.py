@@ -9,8 +9,8 @@ from mftorch.estimators.control_variates import correlation
 
 LEVEL = 0.95
 # A few pairs that agree closely do not show that the simulator is never far off, so the residuals get one more,
-# of this many standard deviations of the scores.
-_UNSEEN_RESIDUAL = 2.0
+# of this many standard deviations of the scores. With very few pairs it adds at most half of their variance.
+_UNSEEN_RESIDUAL = 3.0
 
 
 class Interval(NamedTuple):
@@ -48,7 +48,7 @@ def controlled_interval(values: np.ndarray, paired: np.ndarray, further: np.ndar
         return mean_interval(values)
     slope = centred @ values / spread
     residuals = values - values.mean() - slope * centred
-    unseen = (_UNSEEN_RESIDUAL * correlation(values, paired)) ** 2 * values.var(ddof=1)
+    unseen = min(_UNSEEN_RESIDUAL**2, (count - 2) / 2) * slope**2 * paired.var(ddof=1)
     variance = (residuals @ residuals + unseen) / (count - 2) * (1 / count + gap**2 / spread)
     error = np.sqrt(variance + slope**2 * further.var(ddof=1) / len(further))
     return student(values.mean() - slope * gap, error, count - 2, _skew_of_mean(residuals))

@@ -32,6 +32,7 @@ class Evaluation:
     queries: sparse.csr_array  # (N + M, K) the next states, and then the starts
     choices: np.ndarray  # (N + M,)
     action_count: int
+    pooling: float  # how many steps' worth of pull there is from each action's gain toward their common one
 
     def fit(self, rows: np.ndarray) -> Fitted:
         """From the steps in `rows` alone."""
@@ -39,12 +40,14 @@ class Evaluation:
         here, there, starts = self.features[rows], self.queries[rows], self.queries[size:]
         level = rewards.mean() / max((1 - discounts).mean(), 1 / size**2)
         centred = rewards - (1 - discounts) * level
-        values = fixed_point(here, there, discounts, centred)
+        values = fixed_point(here, there, discounts, centred, np.full(here.shape[1], _RIDGE))
         advantages = centred + discounts * (there @ values) - here @ values
         taken = by_action(here, self.actions[rows], self.action_count)
         chosen = by_action(self.queries, self.choices, self.action_count)
         lost = self.choices < 0
-        gains = chosen @ fixed_point(taken, chosen[rows], discounts, np.c_[advantages, discounts * lost[rows]])
+        ridges = np.repeat([_RIDGE, self.pooling], [here.shape[1], here.shape[1] * self.action_count])
+        rewards = np.c_[advantages, discounts * lost[rows]]
+        gains = chosen @ fixed_point(taken, chosen[rows], discounts, rewards, ridges)
         everywhere = self.queries @ values
         return Fitted(
             float(level + (starts @ values).mean()),
@@ -55,16 +58,24 @@ class Evaluation:
 
 
 def fixed_point(
-    features: sparse.csr_array, following: sparse.csr_array, discounts: np.ndarray, rewards: np.ndarray
+    features: sparse.csr_array,
+    following: sparse.csr_array,
+    discounts: np.ndarray,
+    rewards: np.ndarray,
+    ridges: np.ndarray,
 ) -> np.ndarray:
     """The weights w that least squares returns for the targets `rewards + discounts * (following @ w)`."""
-    system = features.T @ (features - following * discounts[:, None]) + _RIDGE * sparse.eye_array(features.shape[1])
+    system = features.T @ (features - following * discounts[:, None]) + sparse.diags_array(ridges)
     return splu(system.tocsc()).solve(features.T @ rewards)
 
 
 def by_action(features: sparse.csr_array, actions: np.ndarray, count: int) -> sparse.csr_array:
-    """(N, count * K) each row's features in its action's block of columns. A row with the action -1 is zero."""
+    """(N, K + count * K) each row's features, and again in its action's block. A row with the action -1 is zero."""
     rows, size = features.shape
     action = actions.repeat(np.diff(features.indptr))
-    entries = (features.data * (action >= 0), features.indices + size * action.clip(min=0), features.indptr)
-    return sparse.csr_array(entries, (rows, count * size))
+    values = features.data * (action >= 0)
+    shared = sparse.csr_array((values, features.indices, features.indptr), (rows, size))
+    own = sparse.csr_array(
+        (values, features.indices + size * action.clip(min=0), features.indptr), (rows, count * size)
+    )
+    return sparse.hstack([shared, own], format="csr")

@@ -85,4 +85,4 @@ def _round_values(name: str, values: np.ndarray) -> np.ndarray:
 
 def _number(value: np.number) -> float:
     """With the digits that it has in its own precision, and no point if it is whole."""
-    return int(value) if value % 1 == 0 else float(str(value))
+    return int(value) if float(value).is_integer() else float(str(value))

@@ -15,6 +15,7 @@ from mftorch.data.transitions import Transitions
 from mftorch.errors import InputError
 from mftorch.estimators.intervals import Interval, jackknife_interval
 from mftorch.estimators.off_policy import Evaluation
+from mftorch.estimators.returns import value_bounds
 from mftorch.experiments.text import listing
 from mftorch.learners.base import Learner
 from mftorch.models.points import farthest_points
@@ -22,9 +23,11 @@ from mftorch.models.scaling import Scaling
 
 MOST_UNKNOWN = 0.1
 _BLOCKS, _LEAST_STEPS, _LEAST_ENDINGS = 20, 100, 10
-_CENTRES = (100, 40)  # the interval covers the answers of both resolutions
+# A fine fit that pools the actions, and a coarse one that hardly does, err in different ways. The interval covers both.
+_CENTRES, _POOLING, _NO_POOLING = (100, 40), (0.3, 0.05), (1e-3,)
 _STEPS_PER_CENTRE = 25
-_NEIGHBOURS = 3  # logged steps with an action that must lie near a state for the action to be known there
+# An action is known in a state if this many logged steps with it lie within this many spacings of the centres.
+_NEIGHBOURS, _REACH = 3, 1.5
 
 
 @dataclass(frozen=True)
@@ -81,7 +84,16 @@ def evaluate_offline(learner: Learner, logs: Transitions | Samples | str | PathL
         behaviour, gain = np.array([part[:2] for part in (fit, *parts)]).T
         intervals = np.array([jackknife_interval(x[0], x[1:]) for x in (behaviour + gain, behaviour, gain)])
         found.append(intervals + np.outer([1, 0, 1], [0, -1, 1]) * fit.unknown * fit.span)
+    # What the first fit's pooling costs, the second's costs in part, so the truth may lie beyond the second.
+    found.append(found[-1] + (found[-1] - found[0])[:, :1] / 2)
     hull = np.c_[found[0][:, 0], np.min(found, 0)[:, 1], np.max(found, 0)[:, 2]]
+    # No return lies beyond what the logged rewards allow.
+    low, high = value_bounds(*learner.tensors(samples), learner.task.gamma, len(samples))
+    slack = 0.01 * max(high - low, abs(low))
+    if hull[0, 1] > high + slack or hull[0, 2] < low - slack:
+        return replace(result, refusal="the fitted value lies beyond what the logged rewards allow.")
+    hull[:2] = hull[:2].clip(low, high)
+    hull[2] = hull[2].clip(low - hull[1, 2], high - hull[1, 1])
     policy, logged, lead = (Interval(*row) for row in hull.tolist())
     return replace(result, policy=policy, behaviour=logged, gain=lead)
 
@@ -116,17 +128,23 @@ def _evaluations(learner: Learner, samples: Samples, starts: np.ndarray) -> list
     choices[live] = learner.legal_values(queries[live], learner._trained()).argmax(1)
     states = np.concatenate([samples.states, queries])
     distinct, label = np.unique(states, axis=0, return_inverse=True)
+    poolings: tuple[float, ...]
     if task.layout.discrete.all() or len(distinct) <= size / _STEPS_PER_CENTRE:
         bases = [sparse.eye_array(len(distinct), format="csr")[label]]
         cells = label * len(task.actions) + np.r_[samples.actions, choices]
-        known = np.isin(cells[size:], cells[:size])
+        known, poolings = np.isin(cells[size:], cells[:size]), _NO_POOLING
     else:
         points = Scaling.of(task.layout, samples.states)(states)
         counts = [min(count, size * count // (_CENTRES[0] * _STEPS_PER_CENTRE)) for count in _CENTRES]
         found = [_radial_basis(points, size, max(2, count)) for count in counts]
-        bases, known = [basis for basis, _ in found], _known(points, samples.actions, choices, found[0][1])
+        bases, known = [basis for basis, _ in found], _known(points, samples.actions, choices, _REACH * found[0][1])
+        poolings = _POOLING
     steps = (samples.actions, samples.rewards, task.gamma * (1 - samples.terminated))
-    return [Evaluation(b[:size], *steps, b[size:], np.where(known, choices, -1), len(task.actions)) for b in bases]
+    choices[~known] = -1
+    return [
+        Evaluation(basis[:size], *steps, basis[size:], choices, len(task.actions), pooling)
+        for basis, pooling in zip(bases, poolings, strict=True)
+    ]
 
 
 def _known(points: np.ndarray, actions: np.ndarray, choices: np.ndarray, reach: float) -> np.ndarray:

@@ -121,8 +121,8 @@ class _Traced(nn.Module):
         trained = learner._trained()
         if not isinstance(trained, NetworkValues):
             raise InputError("Beyond small discrete spaces, only q=network can be exported to ONNX. Export a table.")
-        self.fitted: Any = learner.q.restore(trained.state_dict(), learner.task.layout, torch.device("cpu"))
-        self.body = self.fitted.features.body
+        fitted: Any = learner.q.restore(trained.state_dict(), learner.task.layout, torch.device("cpu"))
+        self.fitted, self.body = fitted, fitted.features.body
         self.barred = torch.tensor(np.where(learner.usable, 0, -np.inf))
 
     def forward(self, states: Tensor) -> Tensor:

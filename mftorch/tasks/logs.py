@@ -39,7 +39,7 @@ class LogsTask(Task):
             if (options | {"files": files}).get(name) is None:
                 raise InputError(f"Logs need the option '{name}'.")
         given = {name: options.pop(name) for name in options.keys() & reading}
-        units = {} if target is None else {"units_of": str(target)}
+        units: dict[str, Any] = {} if target is None else {"units_of": str(target)}
         self.logs = logs = read_logs(files, **units | given)
         if target is None and (len(logs) > 1 or "capacity" in given):
             raise InputError(f"Name the site to be controlled with target=. The logs hold {', '.join(logs)}.")
