@@ -25,7 +25,7 @@ def test_values_match_dynamic_programming_whatever_the_cheap_data_says(kind):
     plant, simulator = slippery(0.7), slippery(0.05)
     task = Task(plant, simulator, [logs(simulator, 3000)], gamma=0.8)
     learner = quick(kind, task, round_episodes=200, epsilon=0.4).learn(episodes=400)
-    assert np.abs(simulator.optimal_values() - plant.optimal_values()).mean() > 1
+    assert np.abs(simulator.optimal_values() - plant.optimal_values()).max() > 1.5
     np.testing.assert_allclose(learner.q_values([0, 1, 2]), plant.optimal_values(), atol=0.2)
     assert learner.predict([0, 1, 2]).tolist() == [1, 1, 1]
 

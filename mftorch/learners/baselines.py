@@ -93,7 +93,7 @@ class FineTuned(CheapOnly):
     """Pre-trained on the cheap samples, then trained on the expensive ones alone.
 
     A closed-form layer would forget everything at once, so the pre-trained action gaps are rehearsed. The
-    expensive samples together weigh as much, and so prevail wherever there are any.
+    expensive samples hold nine tenths of the weight, and so prevail wherever there are any.
     """
 
     name = "fine_tuned"
@@ -104,7 +104,7 @@ class FineTuned(CheapOnly):
         target, size, states = self.cheap_target, len(self.target), rng.choice(self.cheap.states, _REHEARSED_STATES)
         anchors = imitating(states, self.pretrained(states), self.device)
         design = self.design(target, np.ones(size), rng, self.cheap_layout)
-        design = anchors.added_to(replace(design, iterations=REFINING_ITERATIONS), len(anchors.actions) / size)
+        design = anchors.added_to(replace(design, iterations=REFINING_ITERATIONS), 9 * len(anchors.actions) / size)
         rewards, discounts = self.tensors(target)
         start = self.pretrained(design.queries)
         allowed = np.isfinite(start) if self.mapped else self.allowed(design.queries)
