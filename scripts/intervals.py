@@ -57,7 +57,7 @@ def offline_table(repeats):
     print("| Policy | Logs | Answered | Coverage | Width | Error |\n|---|---|---|---|---|---|")
     for name, policy in (("good", good), ("poor", poor)):
         for noise, weeks in ((1.0, 1000), (0.3, 1000), (0.3, 4000), (0.0, 1000)):
-            runs = [offline(policy, habit, noise, weeks, np.random.default_rng(seed)) for seed in range(repeats)]
+            runs = [offline(policy, habit, noise, weeks, np.random.default_rng(1000 + seed)) for seed in range(repeats)]
             kept = [(result.policy, truth) for result, truth in runs if result.refusal is None]
             found = summary(*map(np.array, zip(*kept, strict=True))) if kept else "| |"
             print(f"| {name} | {weeks:,} steps, {noise:.0%} random | {len(kept) / repeats:.0%} | {found} |", flush=True)
@@ -75,10 +75,10 @@ PAIRS = {
 
 
 def online_table(repeats):
-    print("| Simulator | Episodes | Coverage | Width | Error | The same, plain |||\n" + "|---" * 8 + "|")
+    print("| Simulator | Episodes | Coverage | Width | Error | Plain coverage | Width | Error |\n" + "|---" * 8 + "|")
     for name, (truth, high, low) in PAIRS.items():
         for count in (10, 30):
-            rng, found = np.random.default_rng(0), []
+            rng, found = np.random.default_rng(1000), []
             for _ in range(repeats):
                 pairs, further = rng.normal(size=(2, count)), rng.normal(size=(2, 30 * count))
                 scores = high(*pairs)

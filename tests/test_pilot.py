@@ -30,6 +30,12 @@ def test_noise_alone_is_no_gap():
     assert all(gap(values[:, 0] + 1, values[:, 1:]).clear for values in draws)
 
 
+def test_a_simulator_that_is_wrong_in_one_place_follows_and_a_reversed_one_does_not():
+    real = np.r_[np.zeros(90), -np.arange(1.0, 11)]
+    assert gap(real, np.zeros((100, 8))).follows
+    assert not gap(real, -real[:, None].repeat(8, 1)).follows
+
+
 class Cart(gym.Env):
     """Episodes of 10 steps. The reward is the position, less a `toll` beyond 0.5."""
 

@@ -72,6 +72,7 @@ def test_an_unusable_cell_is_named_by_file_row_and_column(tmp_path, cell):
     [
         (CLEAN.replace("0.1", "0,1"), "row 4, has 8 cells; the table has 7"),
         (CLEAN.replace("-1.25", "-1,25"), "cells"),
+        (CLEAN.replace("\n", ",note\n").replace("1,note", '1,"note'), "row 3, opens a quote"),
         (CLEAN[:-5], "row 4, has 5 cells"),
         (CLEAN.replace("reward", "rewrd"), "no column 'reward'. Did you mean 'rewrd'"),
         (CLEAN.replace("step", "X"), r"more than one column named \['x'\]"),

@@ -193,6 +193,11 @@ class TableFile:
                 raise InputError(f"{path}, row {row.number}, has {row.actual_columns} cells; the table has {width}.")
         rows = np.arange(len(cells) + len(uneven)) + start + 2
         cells.index = np.setdiff1d(rows, [row.number for row in uneven], assume_unique=True)
+        for _, column in cells.items():
+            # A quote that is never closed takes the rows below it into its cell.
+            swallowed = column[column.str.contains("\n", regex=False)].str.count(re.escape(self.separator)) >= width - 1
+            if swallowed.any():
+                raise InputError(f"{path}, row {swallowed.idxmax()}, opens a quote that runs on into other rows.")
         cells = cells.apply(_trimmed)
         named = np.array([bool(name) for name in header])
         # An unnamed column on the left is an index. Beyond the last name, a value shows that cells have shifted.

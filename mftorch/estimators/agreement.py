@@ -14,7 +14,7 @@ class Gap(NamedTuple):
     excess: np.ndarray  # (N,) how much further each real outcome is from the draws than they are from each other
     share: float  # its mean, as a share of the distance between the real outcomes of unrelated steps
     clear: bool  # it is beyond chance
-    follows: bool  # the draws rise and fall with the real outcomes, whatever their offset and scale
+    follows: bool  # the draws are right on most steps, or rise and fall with the real outcomes
 
 
 def gap(real: np.ndarray, draws: np.ndarray, labels: bool = False) -> Gap:
@@ -34,12 +34,14 @@ def gap(real: np.ndarray, draws: np.ndarray, labels: bool = False) -> Gap:
     constant = unrelated <= 1e-9 * np.abs(real).max()
     scale = max(np.abs(real).max() if constant else unrelated, size)
     share = float(size / scale) if scale > 0 else 0.0
+    mostly_right = bool(np.median(np.abs(excess)) <= 0.25 * scale)
     if labels or constant:
-        return Gap(excess, share, clear, share < 0.5 or not labels)
+        return Gap(excess, share, clear, mostly_right or share < 0.5 or not labels)
     # Noise limits the correlation even for a perfect simulator, which is what one of its own draws shows.
     means = draws[:, 1:].mean(1)
-    follows = correlation(real, means) >= 0.5 * correlation(draws[:, 0], means) and np.ptp(means) > 0
-    return Gap(excess, share, clear, bool(follows))
+    found, best = correlation(real, means), correlation(draws[:, 0], means)
+    tracks = np.ptp(means) > 0 and found >= 0.5 * best
+    return Gap(excess, share, clear, bool(tracks or (mostly_right and found > -0.5)))
 
 
 def _beyond_chance(values: np.ndarray) -> bool:

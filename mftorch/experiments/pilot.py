@@ -28,7 +28,7 @@ from mftorch.tasks.system import Policy, stacked
 PILOT = "pilot.json"
 PILOT_EPISODES, PILOT_PLAN = 10, 100
 _STREAM = 103  # one that learning never uses
-_DRAWS, _MOST_COMPARED = 8, 2000
+_DRAWS, _MOST_STEPS, _MOST_NUMBERS = 8, 2000, 1_000_000  # of the comparison of single steps
 _WORTHWHILE = 1.2  # times less variance
 
 
@@ -49,7 +49,8 @@ class Findings:
     @property
     def verdict(self) -> str:
         if astray := [found.outcome for found in self.differences if not found.follows]:
-            training = f"Expect little from it in training: it does not follow the real {', '.join(astray)}."
+            advice = "Check its units, signs and order of actions."
+            training = f"Expect little from it in training: it does not follow the real {', '.join(astray)}. {advice}"
         elif self.differences:
             training = "Train with it: it is off, but follows the real system, so MFMC can learn the difference."
         else:
@@ -58,7 +59,7 @@ class Findings:
             return f"{training}\nIt also makes evaluation cheaper."
         if self.split.saving > _WORTHWHILE:
             return f"{training}\nIt may make evaluation cheaper; more episodes would tell."
-        return f"{training}\nIt shows no saving in evaluation."
+        return f"{training}\nIt shows no saving in evaluating the pilot's policy."
 
     def __str__(self) -> str:
         seeding = "a seed repeats an episode" if self.repeatable else "NOT repeatable: draw from self.np_random"
@@ -173,7 +174,7 @@ class _Trial:
         weakest = 0.0 if correlation.low <= 0 <= correlation.high else min(abs(correlation.low), abs(correlation.high))
         real = task.low_samples(real)
         starts = (samples.states[np.roll(samples.last, 1)] for samples in (real, simulated))
-        real = real[:: 1 + len(real) // _MOST_COMPARED]
+        real = real[:: 1 + max(len(real) // _MOST_STEPS, real.states.size // _MOST_NUMBERS)]
         rng = np.random.default_rng([self.learner.seed, _STREAM])
         draws = self.simulator.sample(real.states.repeat(_DRAWS, 0), real.actions.repeat(_DRAWS), rng)
         self.learner.ledger.low_steps += len(draws)
