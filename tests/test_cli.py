@@ -1,7 +1,6 @@
 import csv
 import json
 import re
-import shlex
 import subprocess
 import sys
 from dataclasses import asdict
@@ -147,8 +146,8 @@ def test_own_code_runs_from_its_folder_and_resumes_only_when_named_again(command
 
     (project / "plants.py").write_text(OWN_CODE + "\nPath('imported').touch()\n")
     refusal = command("resume", "run", "budget.episodes=3", ok=False).stderr
-    assert not (project / "imported").exists()
-    command("resume", "run", "budget.episodes=3", *shlex.split(refusal.split("by adding: ")[1]))
+    assert "plants.Doubled" in refusal and not (project / "imported").exists()
+    command("resume", "run", "budget.episodes=3", *OWN, *own)
     assert len((project / "steps.txt").read_text()) == read(project / "run" / "summary.json")["high_steps"] == 30
 
 

@@ -144,15 +144,15 @@ def test_logs_alone_and_then_more_logs():
 def test_baselines_believe_the_cheap_data_until_they_are_fine_tuned(simulator):
     task = line_task(low=Line(goal=-0.5), sources=[logs(Line(goal=-0.5), 3000)])
     if simulator:
-        task = Task(Line(), envs_line(-0.5), gamma=0.8)
+        task = Task(Line(), batched_line(-0.5), gamma=0.8)
     results = {
-        kind: quick(kind, task, simulator=simulator, round_episodes=15, epsilon=1.0).learn(episodes=15).predict([0.0])
+        kind: quick(kind, task, simulator=simulator, round_episodes=50, epsilon=1.0).learn(episodes=50).predict([0.0])
         for kind in (CheapOnly, Pooled, FineTuned)
     }
     assert results == {CheapOnly: 0, Pooled: 0, FineTuned: 1}
 
 
-def envs_line(goal):
+def batched_line(goal):
     class Batched(mftorch.BatchEnv):
         observation_space, action_space, horizon = Line().observation_space, Line.action_space, 10
 

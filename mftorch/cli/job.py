@@ -89,7 +89,7 @@ def _complete(config: DictConfig, folder: Path, home: str, shared: Path) -> dict
         saved, now = saved_config(folder), OmegaConf.to_container(config, resolve=True)
         assert isinstance(now, dict)
         if changed := [
-            key for key in now if key not in ("compare", "device", "progress") and now[key] != saved.get(key)
+            key for key in now if key not in ("compare", "device", "progress") and now[key] != saved.get(str(key))
         ]:
             raise InputError(f"{folder} holds a run with other options for {changed}. Choose another hydra.sweep.dir.")
         if (folder / SUMMARY).exists():

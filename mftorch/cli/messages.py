@@ -18,7 +18,7 @@ def plain_messages() -> Iterator[None]:
     def short(message: Any, category: type[Warning], *rest: Any, **named: Any) -> str:
         return f"Warning: {message}\n" if category is MftorchWarning else usual(message, category, *rest, **named)
 
-    warnings.formatwarning = short  # type: ignore[assignment]
+    warnings.formatwarning = short
     try:
         yield
     except MftorchError as error:

@@ -29,9 +29,11 @@ def learner_of(folder: Path, arguments: list[str] | Line) -> tuple[Learner, Dict
     trusted = _built_in_code()
     own = [(key, value) for key, value in _code(OmegaConf.to_container(config), "") if value not in trusted]
     if unnamed := [f"{key}={value}" for key, value in own if not any(f"{key}.".startswith(f"{n}.") for n in named)]:
+        typed = f"add {shlex.join(unnamed)}, or " if all(re.fullmatch(r"[\w.]+=\S+", text) for text in unnamed) else ""
         raise InputError(
-            f"{folder / CONFIG} names code that is not part of mftorch, and a file's word is not enough to run it. "
-            f"If it is yours, name it again by adding: {shlex.join(unnamed)}"
+            f"{folder / CONFIG} names code that is not part of mftorch, and a file's word is not enough to run it: "
+            f"{', '.join(dict.fromkeys(value for _, value in own))}.\n"
+            f"If it is yours, name it again: {typed}repeat the options that the run was started with."
         )
     learner = build_learner(config, str(Path.cwd()))
     if (folder / CHECKPOINT).exists():
@@ -65,7 +67,7 @@ def _apply(line: Line, config: DictConfig) -> list[str]:
             named.append(group)
     for override in overrides:
         key = override.key_or_group
-        if key in groups or key.startswith("hydra"):
+        if key in groups or key.startswith("hydra") or override.is_delete():
             continue
         if not override.is_add() and OmegaConf.select(config, key, default=...) is ...:
             raise InputError(f"The run has no option '{key}'. {suggestion(key, _keys(OmegaConf.to_container(config)))}")

@@ -1,13 +1,14 @@
 """The acrobot of Tirinzoni et al. (2018): Sutton and Barto's dynamics, with the raw state observed."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
 from mftorch.tasks.batch_env import BatchEnv, Outcome
 
-SOURCES = (
+SOURCES: tuple[dict[str, Any], ...] = (
     {"masses": (0.9, 0.6), "lengths": (1.1, 0.7)},
     {"masses": (0.95, 1.0), "lengths": (0.95, 0.95), "rotate": True},
 )

@@ -1,13 +1,14 @@
 """The water reservoir of Tirinzoni et al. (2018)."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
 from mftorch.tasks.batch_env import BatchEnv, Outcome
 
-SOURCES = (
+SOURCES: tuple[dict[str, Any], ...] = (
     {"seasons": (1 / 2, -3, -1 / 4), "base": 0.25, "flood_weight": 0.8},
     {"seasons": (3, 1 / 4, 1 / 2), "base": 0.25, "flood_weight": 0.35},
     {"seasons": (1, 0.4, 1), "scale": 7, "flood_weight": 0.7},

@@ -1,6 +1,7 @@
 """The puddle worlds of Tirinzoni et al. (2018), and a variant with a drift."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from gymnasium import spaces
@@ -10,7 +11,7 @@ from mftorch.tasks.batch_env import BatchEnv, Outcome
 # x, y and variance of each puddle
 _COMMON = ((1, 10, 0.8), (1, 8, 0.8), (6, 6, 0.8), (6, 4, 0.8))
 TARGET_PUDDLES = ((1, 4, 0.7), *_COMMON)
-SOURCES = (
+SOURCES: tuple[dict[str, Any], ...] = (
     {"puddles": _COMMON},
     {"puddles": ((2, 2, 0.8), (4, 6, 0.8), (1, 8, 0.8), (2, 4, 0.8), (8.5, 7, 0.8), (8.5, 5, 0.8))},
     {"puddles": ((8, 2, 0.7), *_COMMON), "goal": (7, 10)},

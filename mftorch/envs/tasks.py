@@ -11,7 +11,8 @@ from mftorch.tasks.task import Task
 def _task(changes: dict[str, Any], **parts: Any) -> Task:
     """None in `changes` keeps the built-in part, as a config's null does."""
     given = {name: value for name, value in changes.items() if value is not None}
-    return Task(**{"score": "discounted", "eval_episodes": 100} | parts | given)
+    usual: dict[str, Any] = {"score": "discounted", "eval_episodes": 100}
+    return Task(**usual | parts | given)
 
 
 def _puddles(slowing: bool, changes: dict[str, Any]) -> Task:

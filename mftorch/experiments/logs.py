@@ -59,7 +59,7 @@ class Logs:
         plain = {name: value if isinstance(value, bool | int | float) else str(value) for name, value in named.items()}
         # add_hparams would write a second run in a subfolder, with a second copy of each metric.
         for summary in hparams(plain, dict.fromkeys((RETURN, "rollout/ep_rew_mean", "train/loss"), 0)):
-            self.writer.file_writer.add_summary(summary, learner.ledger.high_steps)  # type: ignore[union-attr]
+            self.writer.file_writer.add_summary(summary, learner.ledger.high_steps)  # type: ignore[attr-defined]
 
     def close(self) -> None:
         self.writer.close()

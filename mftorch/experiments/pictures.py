@@ -44,7 +44,7 @@ def policy_figure(arrays: Mapping[str, np.ndarray]) -> "Figure | None":
     chosen = np.ma.masked_array(arrays["action"], value.mask)
     bar = figure.colorbar(left.pcolormesh(x, y, chosen, cmap=palette, vmin=-0.5, vmax=count - 0.5), label="action")
     shown = list(range(0, count, -(-count // 12)))
-    bar.set_ticks(shown, labels=labels[shown])
+    bar.set_ticks(shown, labels=labels[shown].tolist())
     figure.colorbar(right.pcolormesh(x, y, value, cmap="viridis"), label="value")
     for panel, title in ((left, "Greedy action"), (right, "Value")):
         panel.set(title=title, xlim=panel.get_xlim(), ylim=panel.get_ylim())

@@ -50,7 +50,14 @@ class Plan:
     @classmethod
     def read(cls, folder: Path) -> "Plan":
         saved = read_json(folder / PLAN)
-        return cls(saved["budget"] and Budget(**saved["budget"]), saved["eval_episodes"], saved["eval_points"])
+        try:
+            budget = saved["budget"] and Budget.beyond(
+                Ledger(), **dict.fromkeys(("episodes", "steps")) | saved["budget"]
+            )
+            points = saved["eval_points"] and checked("eval_points", saved["eval_points"], int, 1)
+            return cls(budget, checked("eval_episodes", saved["eval_episodes"], int, 0), points)
+        except (KeyError, TypeError, InputError) as error:
+            raise InputError(f"{folder / PLAN} is damaged: {error!r}") from None
 
     def points_passed(self, ledger: Ledger) -> int:
         """The evaluation points lie at the whole budget, a half of it, a quarter, and so on."""

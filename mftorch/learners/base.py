@@ -268,6 +268,7 @@ class Learner(ABC):
         return int(self.history[-1][f"budget/{count}"]) if self.history else 0
 
     def _high(self, method: str) -> System:
+        """The high-fidelity environment, which `method` cannot do without."""
         if self.task.high is None:
             raise InputError(f"{method}() needs a high-fidelity environment, and this task has none. Logs need fit().")
         return self.task.high

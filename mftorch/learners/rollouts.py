@@ -30,10 +30,10 @@ def source_samples(task: Task, cache: Cache) -> tuple[dict[str, Samples], int]:
     """Every source's samples, and the steps that it took to get them."""
     samples, spent = {}, 0
     for name, source in sources_of(task).items():
-        samples[name], steps = (
-            (source, 0) if isinstance(source, Samples) else shared_roll_out(name, *source, task, cache)
-        )
-        spent += steps
+        if not isinstance(source, Samples):
+            source, steps = shared_roll_out(name, source[0], source[1], task, cache)
+            spent += steps
+        samples[name] = source
     # An order of our own makes the result independent of the order in which the sources were listed.
     return dict(sorted(samples.items(), key=lambda item: (item[1].rewards.sum(), item[1].next_states.sum()))), spent
 

@@ -43,12 +43,11 @@ def moved_copies(
     near = samples.states[rng.choice(len(samples), count, p=weights / weights.sum())]
     states = layout.moved(near, rng.normal(0, _JITTER, near.shape) * samples.states.std(0) * ~layout.discrete)
     taken = np.unique(samples.actions)
-    actions, origin = rng.choice(taken, count), np.zeros(count, int)
+    actions, origin, distance = rng.choice(taken, count), np.zeros(count, int), np.zeros(count)
     for action in taken:
-        rows = np.flatnonzero(samples.actions == action)
-        origin[actions == action] = rows[
-            KDTree(space.scaling(samples.states[rows])).query(space.scaling(states[actions == action]))[1]
-        ]
+        rows, wanted = np.flatnonzero(samples.actions == action), actions == action
+        distance[wanted], nearest = KDTree(space.scaling(samples.states[rows])).query(space.scaling(states[wanted]))
+        origin[wanted] = rows[nearest]
     used, inverse = np.unique(origin, return_inverse=True)
     after, doubt = model.predict(states, actions)
     before, _ = model.predict(samples.states[used], samples.actions[used])
@@ -59,5 +58,7 @@ def moved_copies(
     copies = space.moved(originals, shift, termination)
     copies = replace(copies, states=states, last=np.ones(count, bool), behaviour=None)
     open_share = (doubt / np.maximum(model.variance, 1e-100)).max(1)
-    keep = (open_share < 0.5) & (states == originals.states)[:, layout.discrete].all(1)
+    # A smooth model can be sure of itself far from where an action was ever tried; that is no evidence.
+    near_original = distance < 3 * _JITTER * len(layout) ** 0.5
+    keep = near_original & (open_share < 0.5) & (states == originals.states)[:, layout.discrete].all(1)
     return copies[keep], origin[keep], 1 / (1 + open_share[keep] / _HALF_WEIGHT_DOUBT)

@@ -92,5 +92,8 @@ class Features:
             network.load_state_dict(state["body"])
         except RuntimeError as error:
             raise InputError(f"The network is not the one that was saved: {error}") from None
-        moved = {name: value.to(device) if isinstance(value, Tensor) else value for name, value in state.items()}
-        return cls(**moved | {"scaling": scaling, "body": network.to(device).eval()})
+        moved: dict[str, Any] = {
+            name: value.to(device) if isinstance(value, Tensor) else value for name, value in state.items()
+        }
+        moved.update(scaling=scaling, body=network.to(device).eval())
+        return cls(**moved)

@@ -169,7 +169,7 @@ class _Model(gpytorch.models.ExactGP):
         smooth = ScaleKernel(matern, batch_shape=batch, outputscale_constraint=_log())
         self.kernel: gpytorch.kernels.Kernel = smooth
         # A parameter, its starting value, and the prior's standard deviation in its logarithm
-        priors = [
+        priors: list[tuple[Tensor, Any, float]] = [
             (self.likelihood.raw_noise, 0.02, 4.0),
             (matern.raw_lengthscale, math.sqrt(min(inputs, 16)), 1.5),
             (smooth.raw_outputscale, 1.0, 2.0),

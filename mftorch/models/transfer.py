@@ -31,7 +31,7 @@ class Source:
         misfit = np.maximum(ours.error - ours.noise, theirs.error - theirs.noise).clip(min=0)
         floor = misfit + _NOISE_FLOOR * target.variance + 1e-100
         mean, variance = target.predict(self.samples.states, self.samples.actions, self.opinions)
-        return Belief(mean, variance, ours.noise + floor), Belief(*self.own, theirs.noise + floor)
+        return Belief(mean, variance, ours.noise + floor), Belief(self.own[0], self.own[1], theirs.noise + floor)
 
 
 class SourceModels:

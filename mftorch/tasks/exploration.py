@@ -51,7 +51,8 @@ def _rare(states: np.ndarray, simulator: Simulator, rng: np.random.Generator) ->
     candidates = np.concatenate([rng.choice(states, _CANDIDATES // 2), rng.choice(newest, _CANDIDATES // 2)])
     references = states[rng.permutation(len(states))[:_REFERENCES]]
     scaling = Scaling.of(simulator.observations.layout, references)
-    distance = torch.cdist(*(torch.from_numpy(scaling(part)).float() for part in (candidates, references)))
+    points, others = (torch.from_numpy(scaling(part)).float() for part in (candidates, references))
+    distance = torch.cdist(points, others)
     reach = 0.02 * len(scaling.centre)
     crowd = (distance.square_() / -reach).clamp_(min=-20).exp_().sum(1).double().numpy()
     chance = (crowd + len(references) / len(states)) ** -1.5

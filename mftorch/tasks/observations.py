@@ -146,8 +146,8 @@ def _pick(value: Any, path: Path, space: Any) -> Any:
 def _build(space: Any, state: np.ndarray, start: int) -> tuple[Any, int]:
     if isinstance(space, spaces.Dict | spaces.Tuple):
         parts: dict[Any, Any] = {}
-        for key in sorted(space.spaces) if isinstance(space, spaces.Dict) else range(len(space)):
-            parts[key], start = _build(space[key], state, start)
+        for key, part in sorted(space.items()) if isinstance(space, spaces.Dict) else enumerate(space):
+            parts[key], start = _build(part, state, start)
         return parts if isinstance(space, spaces.Dict) else tuple(parts.values()), start
     if isinstance(space, spaces.Discrete):
         return int(state[start]), start + 1

@@ -121,7 +121,8 @@ class System:
         if self.batch is None:
             return stacked([step for _ in range(count) for step in self.episode(policy, rng)])
         states = (self.batch.test_starts if test else self.batch.starts)(count, rng)
-        parts, owners, running = [], [], np.arange(count)
+        parts: list[Samples] = []
+        owners, running = [], np.arange(count)
         while len(running) and len(parts) < (self.horizon or ENDLESS):
             part = self.step_batch(states, draw(policy(states), rng), rng)
             parts.append(part)
