@@ -18,7 +18,7 @@ def explore(
     steps: int,
     rng: np.random.Generator,
     starts: np.ndarray | None = None,
-    repeat: float = 0.6,
+    repeat: float = 0.75,
 ) -> Samples:
     """`steps` steps of short walks, each from a state reached before, with rarely seen states preferred.
 
@@ -53,7 +53,7 @@ def _rare(states: np.ndarray, simulator: Simulator, rng: np.random.Generator) ->
     scaling = Scaling.of(simulator.observations.layout, references)
     points, others = (torch.from_numpy(scaling(part)).float() for part in (candidates, references))
     distance = torch.cdist(points, others)
-    reach = 0.02 * len(scaling.centre)
-    crowd = (distance.square_() / -reach).clamp_(min=-20).exp_().sum(1).double().numpy()
-    chance = (crowd + len(references) / len(states)) ** -1.5
-    return rng.choice(candidates, _WALKERS, p=chance / chance.sum())
+    # The heavy tail still tells a lone state at the frontier from a lone state within.
+    crowd = (distance.square_() / (0.02 * len(scaling.centre)) + 1).pow_(-2).sum(1).numpy()
+    chance = 1 / (np.arange(len(candidates)) + 10) ** 1.3
+    return rng.choice(candidates[np.argsort(crowd, kind="stable")], _WALKERS, p=chance / chance.sum())
