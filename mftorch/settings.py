@@ -91,7 +91,7 @@ class NetworkSettings(Options):
     steps: int = option(400, 0)  # gradient steps in each of the four passes of a fit
     batch_size: int = option(256, 1)
     learning_rate: float = option(0.01, 0)
-    caution: float = option(0.5, 0)  # standard errors taken off each value
+    caution: float = option(1.0, 0)  # standard errors taken off each value
 
 
 # What a config gets by naming /hydra/options/NAME in its defaults
