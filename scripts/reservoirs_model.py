@@ -28,7 +28,7 @@ class Folsom:
         self.inflow, self.outflow, self.storage, self.evaporation = (
             record[f"FOL_{name}"].to_numpy(float) for name in ("INFLOW_CFS", "OUTFLOW_CFS", "STORAGE_AF", "EVAP_CFS")
         )
-        self.day = record["datetime"].dt.dayofyear.to_numpy(float)
+        self.day = record["datetime"].dt.day_of_year.to_numpy(float)
         self.year = (record["datetime"].dt.year + (record["datetime"].dt.month >= 10)).to_numpy()
 
     def demand(self, day):
