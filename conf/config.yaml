@@ -10,7 +10,7 @@ device: cpu # cpu, cuda or auto
 threads: 1 # the last digits of a result depend on this, so it is fixed and does not follow the machine
 progress: true
 
-budget: # high-fidelity; whichever limit comes first. With none, 2 episodes.
+budget: # high-fidelity; whichever limit comes first. With none, 360 steps.
   episodes: null
   steps: null
   seconds: null # spent inside the environment

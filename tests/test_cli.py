@@ -49,7 +49,7 @@ sources:
   "=1+1": {_target_: mftorch.Rollout, steps: 150, env: {_target_: worlds.Line, push: 0.3}}
   "$\\\\oops$": {_target_: mftorch.Rollout, steps: 150, env: {_target_: worlds.Line}}
 """
-OWN = ["--config-dir", "my_conf", "env=plant", "learner.fill=0", *SMALL]
+OWN = ["--config-dir", "my_conf", "env=plant", "learner.fill=0", "budget.episodes=2", *SMALL]
 
 
 @pytest.fixture
@@ -147,7 +147,7 @@ def test_own_code_runs_from_its_folder_and_resumes_only_when_named_again(command
     (project / "plants.py").write_text(OWN_CODE + "\nPath('imported').touch()\n")
     refusal = command("resume", "run", "budget.episodes=3", ok=False).stderr
     assert "plants.Doubled" in refusal and not (project / "imported").exists()
-    command("resume", "run", "budget.episodes=3", *OWN, *own)
+    command("resume", "run", *OWN, *own, "budget.episodes=3")
     assert len((project / "steps.txt").read_text()) == read(project / "run" / "summary.json")["high_steps"] == 30
 
 
@@ -159,11 +159,11 @@ def test_a_config_that_a_built_in_would_hide_is_refused(command, project):
 def test_compare_states_its_cost_reports_failures_and_then_does_only_what_is_missing(command, project):
     import numpy as np
 
-    line = ["compare", *OWN, "budget.steps=20", "compare.seeds=2", "eval.episodes=1", "eval.points=1"]
+    line = ["compare", *OWN, "compare.seeds=2", "eval.episodes=1", "eval.points=1"]
     # The first episode of seed 1
     (project / "broken").write_text(str(np.random.default_rng([1, 0, 0]).integers(2**31)))
     failed = command(*line, ok=False)
-    assert "at most 160 steps for learning, and at most 10 episodes for scoring" in failed.stdout.splitlines()[0]
+    assert "at most 16 episodes for learning, and at most 10 episodes for scoring" in failed.stdout.splitlines()[0]
     assert "1 of 2" in failed.stdout and re.search("FAILED: IWFQI, seed 1.*the pump broke", failed.stdout)
     (project / "broken").unlink()
     finished = command(*line).stdout

@@ -25,14 +25,14 @@ from mftorch.learners.checkpoint import restore
 from mftorch.settings import checked
 from mftorch.tasks.logs import LogsTask
 
-DEFAULT_EPISODES = 2
+DEFAULT_STEPS = 360  # one year of the dam
 
 
 def budget_of(config: DictConfig) -> tuple[int | None, int | None, float | None]:
     if config.get("method") == "cheap_only":
         return 0, None, None
     limits = (config.budget.episodes, config.budget.steps, config.budget.seconds)
-    return (DEFAULT_EPISODES, None, None) if limits == (None, None, None) else limits
+    return (None, DEFAULT_STEPS, None) if limits == (None, None, None) else limits
 
 
 @contextmanager

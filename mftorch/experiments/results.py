@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import yaml
 
+from mftorch.data.files import CHECKPOINT
 from mftorch.errors import InputError
 from mftorch.experiments.folder import CONFIG, FAILURE, METRICS, PLAN, SUMMARY, SWEEP, read_json
 
@@ -51,7 +52,7 @@ class Results:
 
 
 def read_results(folder: Path) -> Results:
-    if (folder / PLAN).exists():
+    if (folder / PLAN).exists() or (folder / CHECKPOINT).exists():
         run = _read_run(folder)
         run.group = run.summary.get("learner", "run")
         return Results(folder, "run", [run])

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import asdict, dataclass, replace
 from os import PathLike
@@ -135,7 +135,7 @@ def carry_on(
 
 
 @contextmanager
-def journalled(learner: Learner, folder: Path) -> Iterator[None]:
+def journalled(learner: Learner, folder: Path, after_step: Callable[[], object] | None = None) -> Iterator[None]:
     """While this lasts, every high-fidelity step of the learner is written to the folder."""
     task, ledger, experience = learner.task, learner.ledger, learner.experience
     with locked(folder), ExitStack() as stack:
@@ -152,9 +152,10 @@ def journalled(learner: Learner, folder: Path) -> Iterator[None]:
             if task.high is not None and task.high.batch is None:
                 experience.evaluation_journal = journal(_EVALUATION_JOURNAL, ledger.eval_steps)
                 ledger.eval_steps = max(ledger.eval_steps, experience.evaluation_journal.steps)
+            experience.after_step = after_step
             yield
         finally:
-            experience.journal = experience.evaluation_journal = None
+            experience.journal = experience.evaluation_journal = experience.after_step = None
 
 
 class _Run:
@@ -167,7 +168,14 @@ class _Run:
             self.unit = next(iter(plan.budget.left(learner.ledger)))
             total = getattr(plan.budget, self.unit)
         shown = progress and plan.budget is not None
-        self.bar = tqdm(desc="preparing", total=total, unit=self.unit[:-1], initial=self._used(), disable=not shown)
+        self.bar = tqdm(
+            desc="preparing the cheap data" if learner.has_cheap_data else "preparing",
+            total=total,
+            unit=self.unit[:-1],
+            initial=self._used(),
+            miniters=0,
+            disable=not shown,
+        )
 
     def finish(self) -> dict[str, Any]:
         learner, folder, plan = self.learner, self.folder, self.plan
@@ -178,7 +186,7 @@ class _Run:
             (folder / SUMMARY).unlink(missing_ok=True)
             if not (folder / CHECKPOINT).exists():
                 learner.save(folder / CHECKPOINT)
-            with journalled(learner, folder), closing(Logs(folder, learner)) as self.logs:
+            with journalled(learner, folder, self._show), closing(Logs(folder, learner)) as self.logs:
                 self.bar.set_description_str("learning")
                 if plan.budget is not None:
                     learner.learn(callback=self._round, **plan.budget.left(learner.ledger))  # type: ignore[arg-type]
@@ -201,6 +209,9 @@ class _Run:
         if not learner.quick_rounds or time.perf_counter() - self.saved > _QUICK_SAVE_SECONDS:
             self.logs.pictures()
             self._save()
+        self._show()
+
+    def _show(self) -> None:
         self.bar.update(self._used() - self.bar.n)
 
     def _due(self) -> bool:

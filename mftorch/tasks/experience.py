@@ -1,6 +1,7 @@
 """The expensive samples that a learner holds, and how it buys them."""
 
 import time
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -17,6 +18,7 @@ class Experience:
     def __init__(self, columns: int, action_count: int):
         self._held, self._action_count = Samples.empty(columns), action_count
         self._new: list[Step] = []
+        self.after_step: Callable[[], object] | None = None
         self.journal: Journal | None = None
         self.evaluation_journal: Journal | None = None
 
@@ -30,6 +32,8 @@ class Experience:
                 ledger.count(first, seconds)
                 if self.journal is not None:
                     self.journal.append(step, first, seconds)
+                if self.after_step is not None:
+                    self.after_step()
                 if not budget.allows_step(ledger):
                     break
                 started = time.perf_counter()
