@@ -119,6 +119,8 @@ def steps_to_same_return(ours: np.ndarray, theirs: np.ndarray, steps: np.ndarray
 
 def _saving(ours: Row, alone: Row) -> str:
     pairs = [[run for run in a.finished if run.seed in b.scores] for a, b in ((ours, alone), (alone, ours))]
+    if all(len(run.curve(RETURN)[0]) < 2 for run in pairs[0] + pairs[1]):
+        return "High-fidelity steps saved: unknown, because each run was scored only once."
     steps = logged_steps(pairs[0] + pairs[1], RETURN)
     mine, theirs = (held_curves(runs, RETURN, steps) for runs in pairs)
     level, needed, needed_alone = steps_to_same_return(mine.mean(0), theirs.mean(0), steps)
