@@ -75,7 +75,7 @@ class Comparison:
     def table(self) -> list[list[str]]:
         """For reading. Brackets hold 95% bootstrap intervals."""
         lines = [["Method", "Seeds", "Steps", "Mean return", "Interquartile mean", "Worst"]]
-        lines[0] += [f"{self.rows[0].name} minus this", ""] if self.paired else []
+        lines[0] += [f"{self.rows[0].name} minus this", f"{self.rows[0].name} is"] if self.paired else []
         for row in self.rows:
             seeds = f"{len(row.finished)}" + (f" of {len(row.finished) + len(row.failed)}" if row.failed else "")
             steps, worst = (

@@ -64,7 +64,7 @@ def sources_figure(arrays: Mapping[str, np.ndarray]) -> "Figure | None":
     names, columns = arrays["source_names"], arrays["names"]
     figure = new_figure(10, 0.8 + 2.1 * len(names))
     panels = figure.subplots(len(names), 3, sharex=True, sharey=True, squeeze=False)
-    moved = ("magma_r", 1, "standard deviations")
+    moved = ("magma_r", 1, "std. dev.")
     views = [
         ("Reward corrected by", *moved),
         ("Next state corrected by", *moved),

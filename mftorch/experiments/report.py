@@ -129,6 +129,7 @@ def _curves(series: Series, axis: str, path: Path) -> "Figure | None":
         mean, low, high = np.where(np.isfinite(bands), bands, np.nan).T
         marker = "o" if known.sum() <= 25 else None
         handles += panel.plot(steps[known], mean, drawstyle="steps-post", marker=marker, markersize=4)
+        panel.vlines(steps[known][-1:], low[-1:], high[-1:], color=handles[-1].get_color(), linewidth=1)
         span = np.r_[span, values[:, known].ravel()]
         panel.fill_between(steps[known], low, high, step="post", color=handles[-1].get_color(), alpha=0.15, linewidth=0)
         for step, band in zip(steps[known].tolist(), bands.tolist(), strict=True):
