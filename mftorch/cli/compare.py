@@ -65,7 +65,7 @@ def _task(config: DictConfig) -> "Task":
     task = learner.task
     if task.high is None:
         raise InputError("compare scores policies in an environment, and this task has none. See mftorch evaluate.")
-    task.high.env.close()
+    task.close()
     if not task.sources and not task.simulators:
         raise InputError("The task has no cheap data to compare. Give env.low or env.sources.")
     if not (task.eval_episodes if config.eval.episodes is None else config.eval.episodes):

@@ -4,7 +4,7 @@ import shlex
 import traceback
 import warnings
 from collections.abc import Iterator
-from contextlib import chdir, contextmanager
+from contextlib import chdir, closing, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -53,7 +53,8 @@ def run_job(config: DictConfig, folder: Path, home: str) -> float | None:
         learner = build_learner(config, home)
         if isinstance(learner.task, LogsTask):
             print(learner.task.logs)
-        summary = start(learner, config, folder)
+        with closing(learner.task):
+            summary = start(learner, config, folder)
     print(result_text(summary, folder))
     return summary["eval_return"]
 
@@ -96,10 +97,11 @@ def _complete(config: DictConfig, folder: Path, home: str, shared: Path) -> dict
             return read_json(folder / SUMMARY)
     learner = build_learner(config, home)
     learner.cache = Cache(shared, OmegaConf.to_yaml(config.env, resolve=True) + f"{config.device} {config.threads}")
-    if not begun:
-        return start(learner, config, folder)
-    restore(learner, folder)
-    return carry_on(learner, folder, None, None, None, None, progress=False)
+    with closing(learner.task):
+        if not begun:
+            return start(learner, config, folder)
+        restore(learner, folder)
+        return carry_on(learner, folder, None, None, None, None, progress=False)
 
 
 def result_text(summary: dict[str, Any], folder: Path) -> str:

@@ -1,6 +1,7 @@
 """`mftorch resume FOLDER`."""
 
 from argparse import ArgumentParser
+from contextlib import closing
 from pathlib import Path
 
 from mftorch.cli.config import Line
@@ -36,7 +37,7 @@ def main(arguments: list[str]) -> None:
         limits = [config.budget[unit] if line.sets(f"budget.{unit}") else None for unit in _UNITS]
         if any(limit is not None for limit in limits):
             config.budget = dict(zip(_UNITS, limits, strict=True))
-        with limited_threads(config):
+        with limited_threads(config), closing(learner.task):
             if (folder / CHECKPOINT).exists():
                 tests = config.eval.episodes if line.sets("eval.episodes") else None
                 summary = carry_on(learner, folder, limits[0], limits[1], limits[2], tests, config.progress)

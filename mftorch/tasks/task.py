@@ -143,6 +143,12 @@ class Task:
         bare.sources, bare.simulators, bare.state_map = {}, [], None
         return bare
 
+    def close(self) -> None:
+        """Close the task's environments."""
+        rolled_out = [source[1] for source in self.sources.values() if isinstance(source, tuple)]
+        for system in filter(None, [self.high, *self.simulators, *rolled_out]):
+            system.env.close()
+
     def scores(self, episodes: Samples) -> np.ndarray:
         """The score of each episode."""
         number, rewards = episodes.episode, episodes.rewards
