@@ -14,8 +14,8 @@ from .experiments.online import evaluate_online as evaluate_online
 from .experiments.onnx_export import export_onnx as export_onnx
 from .experiments.pilot import pilot as pilot
 from .experiments.report import report as report
-from .experiments.run import run as run
 from .experiments.run import resume as resume
+from .experiments.run import run as run
 from .learners.base import Learner as Learner
 from .learners.checkpoint import load as load
 from .learners.fqi import FQI as FQI

@@ -71,7 +71,7 @@ def _sections(results: Results, comparison: Comparison, out: Path) -> Iterator[d
         (RETURN, "return of the greedy policy") if scored else ("rollout/ep_rew_mean", "reward while collecting")
     )
     if figure := _curves({name: (runs, tag) for name, runs in shown.items()}, label, out / "learning_curves.csv"):
-        note = "Each run keeps its latest value until its next. With several seeds, a band is a 95% interval of their mean."
+        note = "Each run keeps its latest value until its next. A band is a 95% interval of the mean over seeds."
         yield {"title": "Learning curves", "note": note, "image": _saved(figure, out / "learning_curves")}
     for number, row in enumerate(comparison.rows[:1] if comparison.paired else comparison.rows, 1):
         if runs := shown[row.name]:
