@@ -51,6 +51,8 @@ def trial(folsom, seed):
     gain = replayed_gain(folsom, policies["IW-FQI"], year)
     print(f"seed {seed}, {year}-{year + 1}:", *(f"{cost:.0f}" for cost in costs.values()), end="; ")
     print(f"replayed gain {gain:.1f}, fitted {offline.guess:.1f}, {offline.unknown:.0%} without data", flush=True)
+    if offline.gain is not None:
+        print(f"  offline answer: {offline.gain}")
     return costs, offline, gain
 
 

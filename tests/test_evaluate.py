@@ -77,6 +77,18 @@ def test_offline_says_when_the_logs_cannot_support_an_answer():
         assert result.policy is None and "cannot support an answer" in str(result) and reason in str(result)
 
 
+def test_a_rare_step_beyond_the_data_may_cost_as_much_as_the_worst_logged_one_for_ever():
+    """The policy takes action 1 in the rare state 1, which the logs never did. It might fall to -50 a step."""
+    states = 1 * (np.arange(2001) % 100 == 99)
+    rewards = np.where(np.arange(2000) == 7, -50.0, 0)
+    logs = mftorch.Transitions(states[:-1], np.zeros(2000), rewards, states[1:], np.zeros(2000))
+    task = mftorch.Task(sources=[logs], action_space=gym.spaces.Discrete(2), gamma=GAMMA)
+    result = mftorch.evaluate_offline(with_policy(task, lambda seen: seen[:, 0].astype(int)), logs)
+    reach = np.mean(GAMMA ** np.arange(100))
+    assert result.unknown == pytest.approx(reach, abs=0.005)
+    assert result.gain.low < 0.9 * reach * -50 / (1 - GAMMA)
+
+
 def test_offline_follows_the_mask_and_refuses_the_training_logs():
     logs = chain_logs(np.random.default_rng(0))
     result = mftorch.evaluate_offline(chain_learner(action_mask=lambda _: [True, False]), logs)

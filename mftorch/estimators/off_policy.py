@@ -14,7 +14,6 @@ class Fitted(NamedTuple):
     behaviour: float  # the value of the logged behaviour
     gain: float  # of the policy over it
     unknown: float  # the discounted chance of reaching a state in which the policy's action has no data
-    span: float  # of the fitted values
 
 
 @dataclass(frozen=True)
@@ -48,12 +47,10 @@ class Evaluation:
         ridges = np.repeat([_RIDGE, self.pooling], [here.shape[1], here.shape[1] * self.action_count])
         rewards = np.c_[advantages, discounts * lost[rows]]
         gains = chosen @ fixed_point(taken, chosen[rows], discounts, rewards, ridges)
-        everywhere = self.queries @ values
         return Fitted(
             float(level + (starts @ values).mean()),
             float(gains[size:, 0].mean()),
             float((gains[size:, 1] + lost[size:]).mean().clip(0, 1)),
-            float(np.ptp(np.r_[everywhere, everywhere + gains[:, 0]])),
         )
 
 

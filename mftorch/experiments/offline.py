@@ -78,17 +78,17 @@ def evaluate_offline(learner: Learner, logs: Transitions | Samples | str | PathL
         )
         return replace(result, refusal=refusal)
 
+    # Once the policy leaves the data, its return can be anything that the logged rewards allow.
+    low, high = value_bounds(*learner.tensors(samples), learner.task.gamma, len(samples))
     found = []
     for evaluation, fit in zip(evaluations, fits, strict=True):
         parts = [evaluation.fit(np.delete(rows, block)) for block in np.array_split(rows, _BLOCKS)]
         behaviour, gain = np.array([part[:2] for part in (fit, *parts)]).T
         intervals = np.array([jackknife_interval(x[0], x[1:]) for x in (behaviour + gain, behaviour, gain)])
-        found.append(intervals + np.outer([1, 0, 1], [0, -1, 1]) * fit.unknown * fit.span)
+        found.append(intervals + np.outer([1, 0, 1], [0, -1, 1]) * fit.unknown * (high - low))
     # What the first fit's pooling costs, the second's costs in part, so the truth may lie beyond the second.
     found.append(found[-1] + (found[-1] - found[0])[:, :1] / 2)
     hull = np.c_[found[0][:, 0], np.min(found, 0)[:, 1], np.max(found, 0)[:, 2]]
-    # No return lies beyond what the logged rewards allow.
-    low, high = value_bounds(*learner.tensors(samples), learner.task.gamma, len(samples))
     slack = 0.01 * max(high - low, abs(low))
     if hull[0, 1] > high + slack or hull[0, 2] < low - slack:
         return replace(result, refusal="the fitted value lies beyond what the logged rewards allow.")
