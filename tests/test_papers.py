@@ -221,6 +221,7 @@ def test_reproduce_lists_the_figures_and_refuses_bad_input_first(tmp_path, capsy
         (["dam", "--seeds", "0"], "--seeds"),
         (["dam", "--curves", "sdt"], "no curve 'sdt'"),
         (["dam", "--data", str(tmp_path)], "lacks the authors' source samples"),
+        (["dam", "seed=3"], "can be changed"),
         (["nas_cifar10"], "mftorch nas-table"),
     ]:
         with pytest.raises(InputError, match=message):

@@ -31,6 +31,11 @@ def main(arguments: list[str]) -> None:
     for name in ("seeds", "rounds", "jobs"):
         if getattr(options, name) is not None:
             checked(f"--{name}", getattr(options, name), int, 1)
+    for override in options.overrides:
+        if not override.lstrip("+").startswith(("env.", "learner.", "q.")):
+            raise InputError(
+                f"Only env.*, learner.* and q.* can be changed, not '{override}'. See --help for the rest."
+            )
     folder = options.out or Path("outputs") / f"{time.strftime('%Y-%m-%d_%H-%M-%S')}_{options.name}"
     plans = {name: _plan(figure.curves[name], options, folder.resolve()) for name in names}
 
@@ -38,15 +43,17 @@ def main(arguments: list[str]) -> None:
     from mftorch.experiments.reproduce_output import write_results
 
     rounds = run_grid(plans, options.seeds or figure.seeds, folder, options.jobs or -1, not options.quiet)
-    changed = f"Changed from the paper's set-up: {' '.join(options.overrides)}" if options.overrides else ""
-    print(write_results(figure, rounds, folder, changed))
+    notes = [f"Changed from the paper's set-up: {' '.join(options.overrides)}"] if options.overrides else []
+    if figure.data:
+        notes.append(f"{figure.data}: {options.data or 'none given with --data'}.")
+    print(write_results(figure, rounds, folder, notes))
     print(f"The figure is {folder / 'figure.png'}")
 
 
 def _parser() -> ArgumentParser:
     parser = ArgumentParser("mftorch reproduce", description="Run a paper's figure. With no name, list the figures.")
     parser.add_argument("name", nargs="?")
-    parser.add_argument("overrides", nargs="*", metavar="name=value", help="changes for every run")
+    parser.add_argument("overrides", nargs="*", metavar="name=value", help="changes to env.*, learner.* or q.*")
     parser.add_argument("--seeds", type=int, help="seeds 0 to N - 1 (default: as many as the paper)")
     parser.add_argument("--rounds", type=int, help="only the first N rounds; a tabular round has 50 episodes")
     parser.add_argument("--curves", help="only these curves, separated by commas")
@@ -68,7 +75,7 @@ def _plan(curve: Curve, options: Namespace, folder: Path) -> "Plan":
         config.env.data = str(options.data.expanduser().resolve())
     total, config.budget.episodes = config.budget.episodes, None
     make = partial(_make, OmegaConf.to_yaml(config), str(Path.cwd()), folder / "sources")
-    size = make(0).settings.round_episodes  # which also finds bad input before any run starts
+    size = make(0).settings.round_episodes or total  # which also finds bad input before any run starts
     return Plan(make, min(total, options.rounds * size) if options.rounds else total)
 
 

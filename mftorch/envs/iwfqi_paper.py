@@ -14,7 +14,7 @@ PROBLEMS = ("puddle", "puddle_shared", "acrobot", "acrobot_rotate", "dam")
 
 
 def iwfqi_paper_task(problem: str = "puddle", data: str | PathLike[str] | None = None, **changes: Any) -> Task:
-    """`data` is a folder with the authors' samples, named as `dam_1.csv` is. They published none for `puddle_shared`.
+    """`data` is a folder with the authors' samples, named as `dam_1.csv` is. `puddle_shared` never uses it.
 
     The simulators are the sources' true models, in the sources' order, which is what ideal weights need.
     """

@@ -65,13 +65,14 @@ def _performance(task: Task, values: np.ndarray) -> Exact:
 
 
 def _mdp(system: System | None, allowed: np.ndarray | None = None) -> MDP:
-    """From a TableEnv, or from the table `P` of Gymnasium's toy-text environments."""
+    """From a TableEnv, or from the table `P` of Gymnasium's toy-text environments. Taxi's leaves out its
+    fickle passenger."""
     env: Any = system and beneath_plain_wrappers(system.env)
     if (table := table_of(system)) is not None:
         onward = table.transitions.copy()
         onward.data *= ~table.terminal[onward.indices]
         mdp = MDP(onward, table.rewards, table.start_chances)
-    elif hasattr(env, "P") and hasattr(env, "initial_state_distrib"):
+    elif hasattr(env, "P") and hasattr(env, "initial_state_distrib") and not getattr(env, "fickle_passenger", False):
         shape = len(env.P), int(env.action_space.n)
         entries = [(s * shape[1] + a, *entry) for s, a in np.ndindex(shape) for entry in env.P[s][a]]
         pair, chance, successor, reward, ended = map(np.array, zip(*entries, strict=True))

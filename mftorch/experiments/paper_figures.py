@@ -22,6 +22,7 @@ class PaperFigure:
     panels: dict[str, list[Curve]]  # a curve may be in several
     window: int = 0  # a published point is the mean over this many episodes either side
     note: str = ""
+    data: str = ""  # what --data supplies
 
     @property
     def curves(self) -> dict[str, Curve]:
@@ -52,7 +53,8 @@ def _nas(name: str, dataset: str, note: str = "") -> PaperFigure:
         "case_ii": ("MFMCRL, case (ii)", "env.case=ii"),
     }
     curves = [Curve(key, label, (*preset, change), MFMCRL[name][key]) for key, (label, change) in methods.items()]
-    return PaperFigure(f"MFMCRL on NAS-Bench-201, {dataset}", "2 min", 36, "mean accuracy, %", {"": curves}, 100, note)
+    title = f"MFMCRL on NAS-Bench-201, {dataset}"
+    return PaperFigure(title, "1 min", 36, "mean accuracy, %", {"": curves}, 100, note, "The table of accuracies")
 
 
 def _iwfqi(name: str, problem: str, cost: str, note: str = "") -> PaperFigure:
@@ -67,11 +69,13 @@ def _iwfqi(name: str, problem: str, cost: str, note: str = "") -> PaperFigure:
         Curve(key, methods[key][0], (f"experiment=iwfqi_{name}", f"learner={methods[key][1]}"), points)
         for key, points in IWFQI[name].items()
     ]
-    return PaperFigure(f"IWFQI on {problem}", cost, 20, "discounted return", {"": curves}, note=note)
+    unused = name in ("puddle_shared", "dam_long")
+    data = "" if unused else "The authors' source samples, in place of our own rollouts"
+    return PaperFigure(f"IWFQI on {problem}", cost, 20, "discounted return", {"": curves}, 0, note, data)
 
 
 FIGURES = {
-    "synthetic": _synthetic("synthetic", "200 states and 8 actions", "2 min"),
+    "synthetic": _synthetic("synthetic", "200 states and 8 actions", "1 min"),
     "synthetic_large": _synthetic("synthetic_large", "1,000 states and 12 actions", "10 min"),
     "nas_imagenet": _nas("nas_imagenet", "ImageNet16-120"),
     "nas_cifar100": _nas("nas_cifar100", "cifar100"),
@@ -83,10 +87,10 @@ FIGURES = {
         "puddle_shared",
         "the puddle world with shared dynamics",
         "1 h",
-        "The authors' source samples are not published for this world, so the sources are our own rollouts.",
+        "The sources are our own rollouts, not the authors' samples, and the results depend on them.",
     ),
-    "acrobot": _iwfqi("acrobot", "the acrobot", "20 h"),
-    "acrobot_rotate": _iwfqi("acrobot_rotate", "the acrobot, with the rotating source alone", "15 h"),
+    "acrobot": _iwfqi("acrobot", "the acrobot", "15 h"),
+    "acrobot_rotate": _iwfqi("acrobot_rotate", "the acrobot, with the rotating source alone", "10 h"),
     "dam": _iwfqi("dam", "the dam", "35 h"),
     "dam_long": _iwfqi("dam_long", "the dam: 500 years without transfer", "80 h"),
 }

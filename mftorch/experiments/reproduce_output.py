@@ -1,6 +1,7 @@
 """A reproduced figure, and its table of our values against the published ones."""
 
 import math
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,12 +13,12 @@ from mftorch.data.files import replacing
 from mftorch.experiments.paper_figures import Curve, PaperFigure
 
 
-def write_results(figure: PaperFigure, rounds: pd.DataFrame, folder: Path, note: str = "") -> str:
+def write_results(figure: PaperFigure, rounds: pd.DataFrame, folder: Path, notes: Sequence[str] = ()) -> str:
     """Write rounds.csv, comparison.csv, comparison.md and figure.png, and return the text of comparison.md."""
     table = comparison(figure, rounds)
     runs = rounds.groupby(["curve", "seed"]).cpu_seconds.max()
     facts = f"{rounds.seed.nunique()} of the paper's {figure.seeds} seeds, {rounds.episodes.max():,} episodes each"
-    parts = [f"# {figure.title}", f"{facts}; {len(runs)} runs in {runs.sum():,.0f} CPU seconds.", figure.note, note]
+    parts = [f"# {figure.title}", f"{facts}; {runs.sum():,.0f} CPU seconds in all.", figure.note, *notes]
     text = "\n\n".join(filter(None, [*parts, _markdown(figure, table)])) + "\n"
     ordered = rounds[["curve", "seed", *rounds.columns.drop(["curve", "seed"])]]
     for name, content in (
