@@ -76,7 +76,7 @@ def _iwfqi(name: str, problem: str, cost: str, note: str = "") -> PaperFigure:
 
 FIGURES = {
     "synthetic": _synthetic("synthetic", "200 states and 8 actions", "1 min"),
-    "synthetic_large": _synthetic("synthetic_large", "1,000 states and 12 actions", "10 min"),
+    "synthetic_large": _synthetic("synthetic_large", "1,000 states and 12 actions", "8 min"),
     "nas_imagenet": _nas("nas_imagenet", "ImageNet16-120"),
     "nas_cifar100": _nas("nas_cifar100", "cifar100"),
     "nas_cifar10": _nas(
