@@ -27,7 +27,7 @@ def iwfqi_paper_task(problem: str = "puddle", data: str | PathLike[str] | None =
     elif family == "acrobot":
         make, tests, models = acrobot_task, 9, [acrobot.Acrobot(**facts) for facts in acrobot.SOURCES]
     else:
-        make, tests, models = dam_task, 10, [dam.Dam(**facts) for facts in dam.SOURCES]  # type: ignore[arg-type]
+        make, tests, models = dam_task, 10, [dam.Dam(**facts) for facts in dam.SOURCES]
     sources: list[Any] = [rollout for rollout, _ in make().sources.values()]  # type: ignore[misc]
     if data is not None and not shared:
         sources = [Path(data).expanduser() / f"{family}_{number}.csv" for number in range(1, len(models) + 1)]
