@@ -12,7 +12,7 @@ from pathlib import Path
 from learning import FIRST_BATCH, FIRST_SEED, first_batch
 
 PYTHON = """
-import sys, time, torch, torch._dynamo, mftorch
+import sys, time, mftorch
 from mftorch import IWFQI, envs
 name, sources, episodes = sys.argv[1], sys.argv[2], int(sys.argv[3])
 started = time.process_time()

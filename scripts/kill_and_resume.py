@@ -14,8 +14,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
-import torch._dynamo  # imported once here, so that the kills fall on the run and not on imports
-import torch.utils.tensorboard
+import torch.utils.tensorboard  # imported once here, so that the kills fall on the run and not on imports
 
 import mftorch
 from mftorch.envs import PuddleWorld
@@ -25,16 +24,16 @@ LEARNERS = (mftorch.IWFQI, mftorch.MFMC, mftorch.FQI, mftorch.MC)
 
 
 class Plant(PuddleWorld):
-    """Slow, and logs the reward of each step before it returns it."""
+    """Slow, and logs the reward of each step as soon as the step begins."""
 
     def __init__(self, log: Path):
         super().__init__()
         self.log = os.open(log, os.O_WRONLY | os.O_CREAT | os.O_APPEND)
 
     def step(self, action):
-        time.sleep(0.004)
         result = super().step(action)
         os.write(self.log, np.float64(result[1]).tobytes())
+        time.sleep(0.004)
         return result
 
 

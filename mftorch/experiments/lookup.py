@@ -39,7 +39,7 @@ def export_table(learner: Learner, path: str | PathLike[str], grid: Grid | None 
     points = np.stack(np.meshgrid(*(axes[name] for name in names), indexing="ij"), -1).reshape(count, -1)
     states = task.observations.checked(points[:, [names.index(name) for name in task.layout.names]])
     possible, best = learner.allowed(states).any(1), np.full(count, -1)
-    best[possible] = learner.legal_values(states[possible], learner._trained()).argmax(1)
+    best[possible] = learner.legal_values(states[possible], learner.trained()).argmax(1)
     levels = task.actions.values.reshape(len(task.actions), -1)
     parts = ["action"] if levels.shape[1] == 1 else [f"action_{part}" for part in range(levels.shape[1])]
     cells = np.array([*([_number(value) for value in row] for row in levels), [None] * len(parts)], object)[best]

@@ -125,7 +125,7 @@ def _evaluations(learner: Learner, samples: Samples, starts: np.ndarray) -> list
     # No action is needed after an ending, and a mask may leave none there.
     live = np.r_[samples.terminated < 1, np.ones(len(starts), bool)]
     choices = np.zeros(len(queries), int)
-    choices[live] = learner.legal_values(queries[live], learner._trained()).argmax(1)
+    choices[live] = learner.legal_values(queries[live], learner.trained()).argmax(1)
     states = np.concatenate([samples.states, queries])
     distinct, label = np.unique(states, axis=0, return_inverse=True)
     poolings: tuple[float, ...]

@@ -53,8 +53,8 @@ def evaluate_online(learner: Learner, episodes: int, low_episodes: int | None = 
     further = LOW_PER_HIGH * count if low_episodes is None else checked("low_episodes", low_episodes, int, 0)
     if 0 < further < count:
         raise InputError(f"low_episodes must be 0, or at least the {count} high-fidelity episodes.")
-    high, ledger = learner._high("evaluate"), learner.ledger
-    policy, low_policy = _greedy(learner, learner._trained()), _low_policy(learner)
+    high, ledger = learner.expensive("evaluate"), learner.ledger
+    policy, low_policy = _greedy(learner, learner.trained()), _low_policy(learner)
     before = ledger.eval_steps, ledger.low_steps
     # The ledger's count is part of the seed, so that evaluating again gives new episodes.
     entropy = [learner.seed, checked("seed", seed, int, 0), ledger.eval_steps]
@@ -95,6 +95,6 @@ def _low_policy(learner: Learner) -> Policy | None:
     if not learner.task.simulators:
         return None
     if learner.task.state_map is None:
-        return _greedy(learner, learner._trained())
+        return _greedy(learner, learner.trained())
     values, choices = getattr(learner, "low_values", None), np.eye(len(learner.task.actions))
     return None if values is None else lambda states: choices[values(states).argmax(1)]

@@ -65,7 +65,7 @@ def export_onnx(learner: Learner, path: str | PathLike[str]) -> list[str]:
     facts = {"observation_names": list(layout.names), "actions": task.actions.values.tolist()}
     onnx.helper.set_model_props(model, {name: json.dumps(value) for name, value in facts.items()})
     content = model.SerializeToString()
-    _check(content, inputs, np.where(learner.allowed(states), learner._trained()(states), -np.inf))
+    _check(content, inputs, np.where(learner.allowed(states), learner.trained()(states), -np.inf))
     with replacing(Path(path)) as file:
         file.write(content)
     return list(inputs)
@@ -103,7 +103,7 @@ class _Listed(nn.Module):
         layout = learner.task.layout
         sizes = (layout.high - layout.low + 1).astype(int)
         states = np.indices(sizes).reshape(len(sizes), -1).T + layout.low
-        self.table = torch.tensor(np.where(learner.allowed(states), learner._trained()(states), -np.inf))
+        self.table = torch.tensor(np.where(learner.allowed(states), learner.trained()(states), -np.inf))
         self.low, self.high = torch.tensor(layout.low), torch.tensor(layout.high)
         self.strides = torch.tensor(len(states) / np.cumprod(sizes))
 
@@ -118,7 +118,7 @@ class _Traced(nn.Module):
 
     def __init__(self, learner: Learner):
         super().__init__()
-        trained = learner._trained()
+        trained = learner.trained()
         if not isinstance(trained, NetworkValues):
             raise InputError("Beyond small discrete spaces, only q=network can be exported to ONNX. Export a table.")
         fitted: Any = learner.q.restore(trained.state_dict(), learner.task.layout, torch.device("cpu"))

@@ -95,7 +95,7 @@ class Learner(ABC):
 
         `callback` is called with the learner after each round.
         """
-        self._high("learn")
+        self.expensive("learn")
         ledger, budget = self.ledger, Budget.beyond(self.ledger, episodes, steps, seconds)
         self.prepare()
         cheap_first = self.has_cheap_data and (self.starts_from_cheap_data or budget.spent(ledger))
@@ -113,7 +113,7 @@ class Learner(ABC):
             return self.explore(torch.from_numpy(self.legal_values(states, self.values))).numpy()
 
         rng = np.random.default_rng([self.seed, _COLLECT, self.ledger.high_episodes])
-        self.experience.play(self._high("learn"), policy, rng, budget, self.ledger)
+        self.experience.play(self.expensive("learn"), policy, rng, budget, self.ledger)
 
     def fit(self) -> Self:
         """Train on what the learner holds, without touching the high-fidelity environment."""
@@ -134,7 +134,7 @@ class Learner(ABC):
     def q_values(self, observations: Any) -> np.ndarray:
         """One column an action: (A,) for one observation, (N, A) for a batch. Illegal actions have -inf."""
         states, single = self.task.observations.encode(observations)
-        values = self.legal_values(states, self._trained())
+        values = self.legal_values(states, self.trained())
         return values[0] if single else values
 
     def predict(self, observations: Any) -> Any:
@@ -144,7 +144,7 @@ class Learner(ABC):
 
     def evaluate(self, episodes: int) -> np.ndarray:
         """The greedy policy's score in each of `episodes` high-fidelity episodes, which never feed learning."""
-        high, values, choices = self._high("evaluate"), self._trained(), np.eye(len(self.task.actions))
+        high, values, choices = self.expensive("evaluate"), self.trained(), np.eye(len(self.task.actions))
         played = self.experience.test(
             high,
             lambda states: choices[self.legal_values(states, values).argmax(1)],
@@ -267,13 +267,13 @@ class Learner(ABC):
         """A count of the ledger's, as it stood at the last fit."""
         return int(self.history[-1][f"budget/{count}"]) if self.history else 0
 
-    def _high(self, method: str) -> System:
+    def expensive(self, method: str) -> System:
         """The high-fidelity environment, which `method` cannot do without."""
         if self.task.high is None:
             raise InputError(f"{method}() needs a high-fidelity environment, and this task has none. Logs need fit().")
         return self.task.high
 
-    def _trained(self) -> ActionValues:
+    def trained(self) -> ActionValues:
         if self.values is None:
             raise InputError("The learner has not been trained. Call learn() or fit() first.")
         return self.values

@@ -74,7 +74,7 @@ class MCRL(Learner):
         """As in the paper, the compiled loop breaks ties at random and tests every round on fresh episodes."""
         if self.compiled is None:
             return super().evaluate(episodes)
-        self._trained()
+        self.trained()
         count, key = checked("episodes", episodes, int, 1), self._key(_TEST, self.ledger.high_episodes)
         total, discounted, length = table_loop.greedy_episodes(self.compiled[0], self.high.best, self.rules, key, count)
         self.ledger.eval_steps += int(length.sum())

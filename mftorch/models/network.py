@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from mftorch.data.layout import Layout
 from mftorch.errors import InputError
+from mftorch.models.adam import Adam
 from mftorch.models.features import Features
 from mftorch.models.last_layer import Head, LastLayer
 from mftorch.models.q_function import ActionValues, Design, QFunction, Regression
@@ -110,7 +111,7 @@ class _Regression(Regression):
             self.features.inputs(design.states[order]),
             self.features.inputs(design.queries),
         )
-        self.training: tuple[Tensor, Tensor, torch.optim.Optimizer] | None = None
+        self.training: tuple[Tensor, Tensor, Adam] | None = None
         self._prepare()
 
     @torch.no_grad()
@@ -163,7 +164,7 @@ class _Regression(Regression):
             weight = (torch.randn(size, generator=generator, dtype=torch.float32) / (3 * size[0]) ** 0.5).to(device)
             bias = weight.new_zeros(size[1])
             trained = [weight.requires_grad_(), bias.requires_grad_(), *body.parameters()]
-            self.training = weight, bias, torch.optim.Adam(trained, fused=True)
+            self.training = weight, bias, Adam(trained)
         weight, bias, optimiser = self.training
         columns = torch.stack([torch.full_like(self.actions, -1) % len(bias), self.actions], 1)
         chances = self.weights.double().cumsum(0)
@@ -172,11 +173,9 @@ class _Regression(Regression):
             torch.default_generator.manual_seed(generator.initial_seed())
             body.train()
             for step, rows in enumerate(torch.searchsorted(chances, draws * chances[-1])):
-                optimiser.param_groups[0]["lr"] = settings.learning_rate * min(1, 2 - 2 * step / settings.steps)
+                rate = settings.learning_rate * min(1, 2 - 2 * step / settings.steps)
                 predictions = torch.addmm(bias, body(self.inputs[rows]), weight).gather(1, columns[rows])
-                optimiser.zero_grad()
-                self.kind.loss(predictions, goals[rows]).mean().backward()
-                optimiser.step()
+                optimiser.descend(self.kind.loss(predictions, goals[rows]).mean(), rate)
         self.features.standardise(self.inputs[:: max(1, len(self.inputs) // _CHUNK_ROWS)])
 
 
