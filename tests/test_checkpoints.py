@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -8,11 +9,16 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from filelock import FileLock
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from worlds import LEARNERS, Line, line_task, quick
 
 import mftorch
 from mftorch import InputError, MftorchError
+from mftorch.cli import resume
+from mftorch.cli.config import Line as CommandLine
+from mftorch.cli.policy import saved_learner
+from mftorch.experiments.run import Plan
 
 TESTS = Path(__file__).parent
 POINTS = np.linspace(-1, 1, 9)[:, None]
@@ -123,8 +129,6 @@ def test_a_finished_run_is_neither_overwritten_nor_scored_again(tmp_path):
 
 
 def test_two_writers_cannot_share_a_run(folder):
-    from filelock import FileLock
-
     with FileLock(folder / ".lock"), pytest.raises(InputError, match="Another process"):
         mftorch.resume(folder, line_task(), episodes=3)
 
@@ -165,6 +169,14 @@ def test_a_checkpoint_that_names_code_is_refused_and_nothing_runs(tmp_path):
     assert not (tmp_path / "ran").exists()
 
 
+def test_a_checkpoint_cannot_smuggle_a_config_into_a_command(folder):
+    content = torch.load(folder / "checkpoint.pt", weights_only=True)
+    torch.save(content | {"learner": "{_target_:this.s}"}, folder / "policy.pt")
+    with pytest.raises(InputError, match="does not match"):
+        saved_learner(folder / "policy.pt", CommandLine(["env=dam"]), with_task=True)
+    assert "this" not in sys.modules
+
+
 def test_a_half_written_or_newer_checkpoint_is_refused(folder):
     path = folder / "checkpoint.pt"
     content, whole = torch.load(path, weights_only=True), path.read_bytes()
@@ -178,8 +190,6 @@ def test_a_half_written_or_newer_checkpoint_is_refused(folder):
 
 @pytest.mark.parametrize("name", ["checkpoint.pt", "steps.journal", "run.json"])
 def test_a_mutated_file_gives_the_right_result_or_a_clear_error(folder, name):
-    from mftorch.experiments.run import Plan
-
     whole, rng = (folder / name).read_bytes(), np.random.default_rng(0)
     expected = mftorch.load(folder)
     for _ in range(60):
@@ -219,15 +229,11 @@ def test_own_code_loads_when_it_is_named_again(tmp_path):
     "stored", sorted((TESTS / "stored").glob("*/*/")), ids=lambda path: f"{path.parent.name}-{path.name}"
 )
 def test_stored_runs_keep_opening(stored, tmp_path):
-    import shutil
-
     folder = shutil.copytree(stored, tmp_path / "run")
     expected = json.loads((folder / "expected.json").read_text())
     np.testing.assert_allclose(mftorch.load(folder).q_values(expected["observations"]), expected["values"], rtol=1e-4)
     assert mftorch.read_transitions(folder).rewards.tolist() == expected["rewards"]
     assert mftorch.report(folder).exists()
-    from mftorch.cli import resume
-
     resume.main([str(folder), "budget.episodes=2", "progress=false"])
     assert json.loads((folder / "summary.json").read_text())["high_episodes"] == 2
 

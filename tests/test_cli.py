@@ -6,6 +6,7 @@ import sys
 from dataclasses import asdict
 from pathlib import Path
 
+import numpy as np
 import pytest
 import yaml
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
@@ -157,8 +158,6 @@ def test_a_config_that_a_built_in_would_hide_is_refused(command, project):
 
 
 def test_compare_states_its_cost_reports_failures_and_then_does_only_what_is_missing(command, project):
-    import numpy as np
-
     line = ["compare", *OWN, "compare.seeds=2", "eval.episodes=1", "eval.points=1"]
     # The first episode of seed 1
     (project / "broken").write_text(str(np.random.default_rng([1, 0, 0]).integers(2**31)))

@@ -1,3 +1,4 @@
+import gymnasium as gym
 import numpy as np
 import pytest
 import torch
@@ -98,8 +99,6 @@ def test_mfmc_balances_a_pole_whose_simulator_falls_at_other_times():
 
 
 def test_a_prize_at_the_goal_is_not_smeared_over_other_steps():
-    import gymnasium as gym
-
     task = Task(gym.make("FrozenLake-v1", success_rate=0.8), gym.make("FrozenLake-v1", is_slippery=False), gamma=0.95)
     learner = quick(MFMC, task, round_episodes=30, low_steps=3000).learn(episodes=30)
     assert learner.q_values(np.arange(16)).max() <= 1.01

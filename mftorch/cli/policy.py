@@ -9,6 +9,7 @@ from mftorch.data.files import CHECKPOINT
 from mftorch.errors import InputError
 from mftorch.experiments.folder import CONFIG
 from mftorch.learners.base import Learner
+from mftorch.learners.catalogue import LEARNERS, Q_FUNCTIONS
 from mftorch.learners.checkpoint import load, read, restore
 
 
@@ -30,8 +31,9 @@ def saved_learner(path: Path, line: Line, with_task: bool) -> Learner:
         return learner_of(checkpoint.parent, line)[0]
     if not line.sets("env"):
         raise InputError(f"{path} has no {CONFIG} to describe its task. Name it, as in env=gym env.high=CartPole-v1.")
-    saved = {"learner": content["learner"], "q": content["q"]["name"]}
-    groups = [f"{group}={name}" for group, name in saved.items() if name and not line.sets(group)]
+    # Only listed names may reach Hydra, which would take other text from the file for a config.
+    saved = (("learner", content["learner"], LEARNERS), ("q", content["q"]["name"], Q_FUNCTIONS))
+    groups = [f"{group}={name}" for group, name, listed in saved if str(name) in listed and not line.sets(group)]
     learner = build_learner(line.plus(*groups).compose(), str(Path.cwd()))
     restore(learner, checkpoint.parent if in_run else checkpoint)
     return learner

@@ -38,7 +38,9 @@ def read_minari(folder: Path) -> Transitions:
     try:
         from minari import MinariDataset
     except ImportError:
-        raise InputError(f"{folder} is a Minari dataset. Install its reader: pip install 'mftorch[minari]'") from None
+        raise InputError(
+            f"{folder} needs Minari: pip install '.[minari]' in mftorch's folder"
+        ) from None
     try:
         dataset = MinariDataset(folder)
         episodes = list(dataset.iterate_episodes())

@@ -68,7 +68,7 @@ def official_rows(download: Path, datasets: Sequence[str]) -> Iterator[tuple[str
     try:
         from nats_bench import create
     except ImportError:
-        raise InputError("Reading the download needs nats_bench: pip install 'mftorch[nats]'.") from None
+        raise InputError("Reading the download needs nats_bench: pip install '.[nats]' in mftorch's folder.") from None
     if not (download / "meta.pickle.pbz2").is_file():
         raise InputError(f"{download} is not the unpacked folder NATS-tss-v1_0-3ffb9-simple: it has no meta file.")
     place = "its meta file"

@@ -32,7 +32,7 @@ def export_onnx(learner: Learner, path: str | PathLike[str]) -> list[str]:
     requires the (N, A) boolean input `legal`.
     """
     if not (find_spec("onnx") and find_spec("onnxruntime")):
-        raise InputError("Exporting to ONNX needs more packages: pip install 'mftorch[onnx]'")
+        raise InputError("Exporting to ONNX needs more packages: pip install '.[onnx]' in mftorch's folder")
     import onnx
 
     task, layout = learner.task, learner.task.layout
