@@ -18,7 +18,7 @@ from mftorch import InputError, MftorchError
 from mftorch.cli import resume
 from mftorch.cli.config import Line as CommandLine
 from mftorch.cli.policy import saved_learner
-from mftorch.experiments.run import Plan
+from mftorch.experiments.plan import Plan
 
 TESTS = Path(__file__).parent
 POINTS = np.linspace(-1, 1, 9)[:, None]

@@ -31,16 +31,7 @@ CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / 
 
 # Null leaves each of these to the task.
 _BUILT_IN = ("sources", "low", "target", "gamma", "horizon")
-_TASK = (
-    "high",
-    *_BUILT_IN,
-    "state_map",
-    "action_levels",
-    "action_mask",
-    "periodic",
-    "observation_names",
-    "score",
-)
+_TASK = ("high", *_BUILT_IN, "state_map", "action_levels", "action_mask", "periodic", "observation_names", "score")
 
 
 @dataclass(frozen=True)

@@ -26,10 +26,11 @@ def sweep(line: Line, facts: dict[str, Any] | None = None) -> Path:
         "hydra.hydra_logging.root.level=WARNING",
     )
     with locked(folder):
-        record = {"command": command, "finished": False} | (facts or {})
+        swept = [override.get_key_element() for override in overrides if override.is_sweep_override()]
+        record = {"command": command, "swept": swept, "launched": False, "finished": False} | (facts or {})
         write_json(folder / SWEEP, record)
         launch(_job, line)
-        write_json(folder / SWEEP, record | {"finished": not _failures(folder)})
+        write_json(folder / SWEEP, record | {"launched": True, "finished": not _failures(folder)})
     return folder
 
 

@@ -38,9 +38,7 @@ def read_minari(folder: Path) -> Transitions:
     try:
         from minari import MinariDataset
     except ImportError:
-        raise InputError(
-            f"{folder} needs Minari: pip install '.[minari]' in mftorch's folder"
-        ) from None
+        raise InputError(f"{folder} needs Minari: pip install '.[minari]' in mftorch's folder") from None
     try:
         dataset = MinariDataset(folder)
         episodes = list(dataset.iterate_episodes())

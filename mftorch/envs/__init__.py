@@ -8,14 +8,7 @@ from mftorch.envs.cartpole import CartPole
 from mftorch.envs.dam import Dam
 from mftorch.envs.iwfqi_paper import iwfqi_paper_task
 from mftorch.envs.puddle import PuddleWorld
-from mftorch.envs.tasks import (
-    acrobot_task,
-    cartpole_task,
-    dam_task,
-    puddle_drift_task,
-    puddle_shared_task,
-    puddle_task,
-)
+from mftorch.envs.tasks import acrobot_task, cartpole_task, dam_task, puddle_drift_task, puddle_shared_task, puddle_task
 
 if TYPE_CHECKING:
     from mftorch.envs.nas import nas_task

@@ -14,10 +14,7 @@ class CartPole(BatchEnv):
     The defaults are those of Gymnasium's CartPole-v1. `wind` is a constant force on the cart.
     """
 
-    metadata = {
-        "render_modes": [],
-        "observation_names": ("position", "velocity", "angle", "angular_velocity"),
-    }
+    metadata = {"render_modes": [], "observation_names": ("position", "velocity", "angle", "angular_velocity")}
     horizon = 500
 
     def __init__(

@@ -39,10 +39,7 @@ def puddle_drift_task(**changes: Any) -> Task:
 def acrobot_task(**changes: Any) -> Task:
     """One source swings up a lighter acrobot, and is the simulator. The other is paid to rotate."""
     lighter, rotating = (acrobot.Acrobot(**facts) for facts in acrobot.SOURCES)
-    sources = [
-        Rollout(lighter, episodes=100, policy="learned"),
-        Rollout(rotating, episodes=50, policy="learned"),
-    ]
+    sources = [Rollout(lighter, episodes=100, policy="learned"), Rollout(rotating, episodes=50, policy="learned")]
     return _task(changes, high=acrobot.Acrobot(), low=lighter, sources=sources, gamma=0.95, eval_episodes=9)
 
 

@@ -4,12 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mftorch.estimators.bootstrap import (
-    bootstrap_interquartile_mean,
-    bootstrap_mean,
-    percentile_bounds,
-    resampled_rows,
-)
+from mftorch.estimators.bootstrap import bootstrap_interquartile_mean, bootstrap_mean, percentile_bounds, resampled_rows
 from mftorch.estimators.intervals import Interval
 from mftorch.experiments.results import METHOD_NAMES, RETURN, Results, RunRecord, held_curves, logged_steps
 
@@ -45,7 +40,7 @@ class Comparison:
 
     def __init__(self, results: Results):
         self.paired = results.kind == "comparison"
-        self.rows = []
+        self.interrupted, self.rows = results.interrupted, []
         for name, runs in results.groups.items():
             finished = [run for run in runs if not run.failure]
             scores = {run.seed: run.summary["eval_return"] for run in finished}
@@ -57,7 +52,7 @@ class Comparison:
 
     def headline(self) -> list[str]:
         ours, alone = self.rows[0], next((row for row in self.rows if row.name == _ALONE), None)
-        sentences = []
+        sentences = ["FAILED to finish: runs that the sweep never started are missing here."] * self.interrupted
         if self.paired and alone is not None and alone.difference is not None:
             gap = f"the difference in final return from {_ALONE} is {shown(alone.difference, '+')}"
             answer = {"better": "The cheap data helped", "worse": "The cheap data did harm"}

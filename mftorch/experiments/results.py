@@ -1,6 +1,7 @@
 """Reading back what runs wrote."""
 
 import csv
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -42,6 +43,7 @@ class Results:
     folder: Path
     kind: str  # run, sweep or comparison
     runs: list[RunRecord]
+    interrupted: bool = False  # so some runs may have no folder yet
 
     @property
     def groups(self) -> dict[str, list[RunRecord]]:
@@ -66,12 +68,18 @@ def read_results(folder: Path) -> Results:
     marks = (path.parent for name in (PLAN, FAILURE, ".hydra") for path in folder.glob(f"*/{name}"))
     if not (records := [_read_run(path) for path in sorted(set(marks))]):
         raise InputError(f"There is no run, sweep or comparison in {folder}.")
-    overrides = [_yaml(run.folder / ".hydra" / "overrides.yaml") or [] for run in records]
-    for run, own in zip(records, overrides, strict=True):
-        swept = [text for text in own if not text.startswith("seed=") and any(text not in other for other in overrides)]
-        run.group = ", ".join(swept) or next((r.summary["learner"] for r in records if r.summary and own), "")
-        run.group = run.group or run.summary.get("learner", "unfinished")
-    return Results(folder, "sweep", sorted(records, key=lambda run: (run.group, run.seed or 0)))
+    for run in records:
+        # Runs are pooled only if what was swept, or else their folder's name, differs in the seed alone.
+        given = _yaml(run.folder / ".hydra" / "overrides.yaml") or []
+        swept = [
+            text for text in given if text.split("=")[0] in facts.get("swept", ()) and not text.startswith("seed=")
+        ]
+        run.group = ", ".join(swept) if facts else re.sub(r"(^|[,_-])seed[=_-]?\d+", "", run.folder.name)
+    learner = next((run.summary["learner"] for run in records if run.summary), "the learner")
+    for run in records:
+        run.group = run.group or learner
+    records.sort(key=lambda run: (run.group, run.seed or 0))
+    return Results(folder, "sweep", records, interrupted=not facts.get("launched", True))
 
 
 def _read_run(folder: Path) -> RunRecord:

@@ -23,10 +23,7 @@ class FQI(Learner):
         self.mark_usable(samples.actions)
         if count := self.copies_wanted(samples):
             space = self.step_space(samples)
-            model, ends = (
-                OutcomeModel(space, samples, rng),
-                Termination(samples, space.scaling, rng, self.device),
-            )
+            model, ends = (OutcomeModel(space, samples, rng), Termination(samples, space.scaling, rng, self.device))
             copies, _, confidence = moved_copies(samples, weights, count, model, ends, rng)
             samples, weights = Samples.join([samples, copies]), np.r_[weights, confidence]
         return self.fitted_q_iteration(samples, weights, rng)

@@ -50,10 +50,7 @@ class IWFQI(FQI):
         if count := self.copies_wanted(samples):
             ends = models.termination
             copies, origin, confidence = moved_copies(samples, weight[:, 1], count, model, ends, rng)
-            samples, weight = (
-                Samples.join([samples, copies]),
-                np.r_[weight, weight[origin] * confidence[:, None]],
-            )
+            samples, weight = (Samples.join([samples, copies]), np.r_[weight, weight[origin] * confidence[:, None]])
         weight[weight < _NEGLIGIBLE] = 0
         samples = replace(samples, rewards=self.reward_model(samples, weight[:, 0], rng))
         return self.fitted_q_iteration(samples, weight[:, 1], rng)

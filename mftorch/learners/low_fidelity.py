@@ -1,6 +1,7 @@
 """What MFMC keeps of one simulator: samples that cover it, and its repeats of every high-fidelity step."""
 
 from collections.abc import Callable
+from copy import copy
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,6 +9,7 @@ import numpy as np
 import torch
 
 from mftorch.data.samples import Samples
+from mftorch.errors import InputError
 from mftorch.learners.base import Learner
 from mftorch.learners.policies import epsilon_greedy
 from mftorch.models.calibration import Calibration
@@ -31,7 +33,7 @@ class Calibrated:
     owner: "LowFidelity"
     move: Callable[[Samples], Samples]
     paired: Samples  # the calibrated draws for each high-fidelity step in turn
-    mismatch: float  # how badly they still predict those steps
+    mismatch: float  # how badly its uncalibrated draws predict those steps
 
 
 class LowFidelity:
@@ -54,15 +56,14 @@ class LowFidelity:
             repeats = simulator.sample(new.states.repeat(draws, 0), new.actions.repeat(draws), rng)
             self.paired = Samples.join([self.paired, repeats])
             ledger.low_steps += len(repeats)
+        move: Callable[[Samples], Samples] = copy
         if not len(target):
-            return Calibrated(self, lambda samples: samples, self.paired, 0.0)
+            return Calibrated(self, move, self.paired, 0.0)
         scaling = Scaling.of(self.layout, np.concatenate([self.cover.states, target.states]))
-        move: Callable[[Samples], Samples] = lambda samples: samples  # noqa: E731
         if self.settings.calibrate and can_model(self.layout):
             space = StepSpace(scaling, simulator.actions.coordinates, self.device)
             move = Calibration(space, target, self.paired, Samples.join([self.cover, self.paired]), rng)
-        paired = move(self.paired)
-        return Calibrated(self, move, paired, _mismatch(target, self.paired, scaling))
+        return Calibrated(self, move, move(self.paired), _mismatch(target, self.paired, scaling))
 
     def training(self, policy: Policy | None, visited: np.ndarray, ledger: Ledger, rng: np.random.Generator) -> Samples:
         """The covering samples, and fresh ones where `policy` and the high-fidelity episodes go."""
@@ -74,9 +75,11 @@ class LowFidelity:
         return Samples.join([self.cover, fresh])
 
     def state_dict(self) -> dict[str, Any]:
-        return {"cover": self.cover.arrays(), "paired": self.paired.arrays()}
+        return {"cover": self.cover.arrays(), "paired": self.paired.arrays(), "draws": self.settings.draws}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
+        if state["draws"] != self.settings.draws:
+            raise InputError(f"It was saved with draws={state['draws']}, which cannot change within a run.")
         self.cover, self.paired = Samples.from_tensors(state["cover"]), Samples.from_tensors(state["paired"])
 
 

@@ -59,10 +59,7 @@ class MC(Learner):
         policy = self.evaluated_policy(next_values)
         trace = traces(policy, episodes.next_behaviour, self.settings.trace) * episodes.goes_on
         average, lead = advantages(next_values.nan_to_num(neginf=0), policy)
-        follow, drift = (
-            trace.gather(1, episodes.next_actions)[:, 0],
-            (episodes.next_behaviour * trace * lead).sum(1),
-        )
+        follow, drift = (trace.gather(1, episodes.next_actions)[:, 0], (episodes.next_behaviour * trace * lead).sum(1))
         return Returns(lambda_returns(episodes.rewards, episodes.discounts, average, follow, drift), policy, trace)
 
     def episodes(self, samples: Samples) -> Episodes:

@@ -99,7 +99,10 @@ class MFMC(MC):
         """(N, K) how much better each step turned out than each simulator's draws, and (K,) the trust in each."""
 
         def worth(samples: Samples) -> np.ndarray:
-            return samples.rewards + self.task.gamma * (1 - samples.terminated) * low(samples.next_states).max(1)
+            values = low(samples.next_states)
+            legal = self.allowed(samples.next_states) if self.task.state_map is None else True
+            best = np.where(legal, values, values.min(1, keepdims=True)).max(1)
+            return samples.rewards + self.task.gamma * (1 - samples.terminated) * best
 
         target, real = self.target, worth(mapped)
         surprises = np.stack([real - worth(s.paired).reshape(len(real), -1).mean(1) for s in simulators], 1)
@@ -128,10 +131,7 @@ class MFMC(MC):
         if task.state_map is None:
             rewards, discounts = self.tensors(samples)
             return Anchors(
-                samples.states,
-                samples.actions,
-                samples.next_states,
-                lambda v: self.targets(rewards, discounts, v),
+                samples.states, samples.actions, samples.next_states, lambda v: self.targets(rewards, discounts, v)
             )
         visited = np.concatenate([self.target.states, self.target.next_states[self.target.terminated == 0]])
         states = states_around(visited, task.layout, max(3, len(samples) // len(task.actions)), rng)

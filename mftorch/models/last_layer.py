@@ -52,13 +52,7 @@ class LastLayer:
     """
 
     def __init__(self, features: Tensor, sizes: list[int], weights: Tensor, local: int, caution: float):
-        self.features, self.sizes, self.weights, self.local, self.caution = (
-            features,
-            sizes,
-            weights,
-            local,
-            caution,
-        )
+        self.features, self.sizes, self.weights, self.local, self.caution = (features, sizes, weights, local, caution)
         self.blocks = features.split(sizes)
         size = features.shape[1]
         self.grams = features.new_zeros(len(sizes), size, size, dtype=torch.float64)

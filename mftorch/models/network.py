@@ -107,10 +107,7 @@ class _Regression(Regression):
         self.order, self.actions = (torch.as_tensor(x, device=device) for x in (order, design.actions[order]))
         self.weights = torch.as_tensor(design.weights[order] / design.weights.mean(), device=device).float()
         self.sizes = np.bincount(design.actions, minlength=design.action_count).tolist()
-        self.inputs, self.queries = (
-            self.features.inputs(design.states[order]),
-            self.features.inputs(design.queries),
-        )
+        self.inputs, self.queries = (self.features.inputs(design.states[order]), self.features.inputs(design.queries))
         self.training: tuple[Tensor, Tensor, Adam] | None = None
         self._prepare()
 

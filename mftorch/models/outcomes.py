@@ -86,10 +86,7 @@ class TargetModel:
         outcomes = space.outcomes(target)
         mean, doubt, features = self._prior(opinions(sources, target.states, target.actions))
         guesses = np.r_[np.full(len(sources), 1 / len(sources)), 0.01]
-        inputs, residuals = (
-            space.inputs(target.states, target.actions),
-            without_rounding(outcomes - mean, outcomes),
-        )
+        inputs, residuals = (space.inputs(target.states, target.actions), without_rounding(outcomes - mean, outcomes))
         self.gp = GaussianProcess(inputs, residuals, rng, space.device, features, guesses, doubt + misfit)
         sizes = np.abs(self._centre) + np.r_[0, space.scaling.scale[~space.scaling.layout.discrete]]
         self.variance = np.maximum(self._variance, outcomes.var(0)) + (_ROUNDING * sizes) ** 2

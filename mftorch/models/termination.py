@@ -50,10 +50,7 @@ class Termination:
 
     def _rule(self, states: np.ndarray, labels: np.ndarray, rng: np.random.Generator) -> GaussianProcess | None:
         """A model of labels that are -1, 0 or 1. Labels other than 0 are rare, so the fit dwells on their border."""
-        marked, rest = (
-            rng.permutation(np.flatnonzero(labels))[:120],
-            rng.permutation(np.flatnonzero(labels == 0)),
-        )
+        marked, rest = (rng.permutation(np.flatnonzero(labels))[:120], rng.permutation(np.flatnonzero(labels == 0)))
         if not len(marked):
             return None
         if len(rest) > 200:

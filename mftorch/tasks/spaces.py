@@ -62,12 +62,7 @@ def describe(space: Any) -> dict[str, Any]:
     if isinstance(space, spaces.Tuple):
         return {"kind": "Tuple", "parts": [describe(part) for part in space]}
     if isinstance(space, spaces.Box):
-        return {
-            "kind": "Box",
-            "low": space.low.tolist(),
-            "high": space.high.tolist(),
-            "dtype": space.dtype.name,
-        }
+        return {"kind": "Box", "low": space.low.tolist(), "high": space.high.tolist(), "dtype": space.dtype.name}
     if isinstance(space, spaces.MultiBinary):
         return {"kind": "MultiBinary", "shape": [int(size) for size in space.shape]}
     if isinstance(space, spaces.MultiDiscrete):

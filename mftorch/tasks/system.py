@@ -64,12 +64,7 @@ class System:
     """`role` names the environment in messages."""
 
     def __init__(
-        self,
-        env: gym.Env,
-        role: str,
-        observations: ObservationCodec,
-        actions: ActionCodec,
-        horizon: int | None = None,
+        self, env: gym.Env, role: str, observations: ObservationCodec, actions: ActionCodec, horizon: int | None = None
     ):
         self.env, self.role, self.observations, self.actions = env, role, observations, actions
         self.batch = as_batch(env)
