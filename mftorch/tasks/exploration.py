@@ -1,5 +1,7 @@
 """Covering a simulator's reachable states with few steps."""
 
+from collections import defaultdict
+
 import numpy as np
 import torch
 
@@ -23,10 +25,13 @@ def explore(
     """`steps` steps of short walks, each from a state reached before, with rarely seen states preferred.
 
     Only states that the simulator produced, or that `starts` holds, are requested: a random point within the
-    bounds may be no valid state. A walker repeats its action with probability `repeat`, to travel further.
+    bounds may be no valid state. A walker repeats its action with probability `repeat`, to travel further;
+    among discrete states it takes the action that has been tried least.
     """
     known = [simulator.starts(_WALKERS, rng), *([] if starts is None else [starts])]
     parts: list[Samples] = []
+    labelled = simulator.observations.layout.discrete.all()
+    tried: defaultdict[bytes, np.ndarray] = defaultdict(lambda: np.zeros(len(simulator.actions)))
     while steps > 0:
         states, actions = _rare(np.concatenate(known), simulator, rng), np.zeros(_WALKERS, int)
         if starts is not None:
@@ -36,6 +41,8 @@ def explore(
             probabilities = policy(states)
             same = (rng.random(len(states)) < repeat * (count > 0)) & (probabilities[range(len(states)), actions] > 0)
             actions = np.where(same, actions, draw(probabilities, rng))
+            if labelled and repeat:
+                actions = _least_tried(states, probabilities > 0, tried, rng)
             part = simulator.sample(states[:steps], actions[:steps], rng)
             parts.append(part)
             steps -= len(part)
@@ -44,6 +51,17 @@ def explore(
             if not steps or not len(states):
                 break
     return Samples.join(parts)
+
+
+def _least_tried(
+    states: np.ndarray, legal: np.ndarray, tried: defaultdict[bytes, np.ndarray], rng: np.random.Generator
+) -> np.ndarray:
+    actions = np.zeros(len(states), int)
+    for row, ties in enumerate(np.where(legal, rng.random(legal.shape), np.inf)):
+        counts = tried[states[row].tobytes()]
+        actions[row] = np.argmin(counts + ties)
+        counts[actions[row]] += 1
+    return actions
 
 
 def _rare(states: np.ndarray, simulator: Simulator, rng: np.random.Generator) -> np.ndarray:
