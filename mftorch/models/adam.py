@@ -1,8 +1,19 @@
 """PyTorch's Adam step without its Optimizer class, whose first use spends over a second importing the compiler."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 from torch.optim.adam import adam
+
+_USUAL: dict[str, Any] = {
+    "beta1": 0.9,
+    "beta2": 0.999,
+    "eps": 1e-8,
+    "weight_decay": 0,
+    "amsgrad": False,
+    "maximize": False,
+}
 
 
 class Adam:
@@ -14,15 +25,4 @@ class Adam:
     def descend(self, loss: Tensor, rate: float) -> None:
         gradients = [g.contiguous() for g in torch.autograd.grad(loss, self.parameters, materialize_grads=True)]
         with torch.no_grad():
-            state = (self.parameters, gradients, self.means, self.squares, [], self.counts)
-            adam(
-                *state,
-                fused=True,
-                amsgrad=False,
-                beta1=0.9,
-                beta2=0.999,
-                lr=rate,
-                weight_decay=0,
-                eps=1e-8,
-                maximize=False,
-            )
+            adam(self.parameters, gradients, self.means, self.squares, [], self.counts, fused=True, lr=rate, **_USUAL)
