@@ -1,5 +1,6 @@
 """A run's metrics: TensorBoard events, metrics.csv, and the arrays behind the report's pictures."""
 
+import time
 from dataclasses import asdict
 from pathlib import Path
 
@@ -21,8 +22,10 @@ class Logs:
 
         self.folder, self.learner, self.drawn = folder, learner, len(learner.history)
         # With purge_step, TensorBoard drops what an interrupted round had logged.
-        earlier = len(list(folder.glob("events.out.tfevents.*")))
+        earlier = [int(path.name.split(".")[3]) for path in folder.glob("events.out.tfevents.[0-9]*.*")]
         redone = (int(learner.history[-1][STEP]) + 1 if learner.history else 0) if earlier else None
+        if int(time.time()) in earlier:
+            time.sleep(1)  # TensorBoard reads its files in the order of the second in their names
         self.writer = SummaryWriter(str(folder), purge_step=redone)
 
     def scalars(self, values: dict[str, float]) -> None:
