@@ -63,7 +63,7 @@ def one_run(home: Path, kind: type, rng: random.Random) -> tuple[int, int]:
     while True:
         process = multiprocessing.get_context("fork").Process(target=work, args=(home, kind))
         process.start()
-        process.join(rng.uniform(0.05, 2.5))
+        process.join(rng.uniform(0.05, 1 + 0.15 * kills))  # so that a run ends on a slow machine too
         if killed := process.is_alive():
             os.kill(process.pid, rng.choice([signal.SIGKILL, signal.SIGKILL, signal.SIGTERM, signal.SIGINT]))
             process.join()
@@ -81,7 +81,7 @@ def one_run(home: Path, kind: type, rng: random.Random) -> tuple[int, int]:
 
 if __name__ == "__main__":
     wanted, rng, results = int(sys.argv[1]) if len(sys.argv) > 1 else 100, random.Random(0), []
-    while sum(kills for kills, _ in results) < wanted:
+    while sum(kills for kills, _ in results) < wanted or len(results) < len(LEARNERS):
         with tempfile.TemporaryDirectory() as folder:
             results.append(one_run(Path(folder), LEARNERS[len(results) % len(LEARNERS)], rng))
     kills, lost = np.sum(results, 0)
