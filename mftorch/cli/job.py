@@ -108,9 +108,9 @@ def result_text(summary: dict[str, Any], folder: Path) -> str:
     lines = {"Return": "not measured; eval.episodes=N spends N high-fidelity episodes on that"}
     if summary["eval_return"] is not None:
         error = "" if summary["eval_standard_error"] is None else f" +/- {summary['eval_standard_error']:.2g}"
-        basis = f"{summary['score']} reward of the greedy policy, {summary['eval_episodes']} episodes"
+        basis = f"{summary['score']} reward of the greedy policy, {_episodes(summary['eval_episodes'])}"
         lines["Return"] = f"{summary['eval_return']:.5g}{error} ({basis})"
-    lines["High fidelity"] = f"{summary['high_steps']:,} steps in {summary['high_episodes']:,} episodes"
+    lines["High fidelity"] = f"{summary['high_steps']:,} steps in {_episodes(summary['high_episodes'])}"
     if logged := summary["target_samples"] - summary["high_steps"]:
         lines["High fidelity"] += f", {logged:,} logged steps"
     if summary["eval_steps"]:
@@ -128,3 +128,7 @@ def result_text(summary: dict[str, Any], folder: Path) -> str:
     lines |= {"Run folder": str(shown), "TensorBoard": f"tensorboard --logdir {shlex.quote(str(shown))}"}
     title = f"{summary['learner']}, seed {summary['seed']}, finished in {summary['seconds']:.0f} s"
     return listing(title, lines)
+
+
+def _episodes(count: int) -> str:
+    return f"{count:,} episode{'s' * (count != 1)}"
