@@ -7,9 +7,14 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from mftorch.errors import MftorchError
+from mftorch.errors import InputError, MftorchError
 
 CHECKPOINT = "checkpoint.pt"  # its name in a run folder
+
+
+def require_version(path: Path, found: object, known: int) -> None:
+    if found != known:
+        raise InputError(f"{path} has format version {found}; this mftorch reads {known}. Upgrade it.")
 
 
 @contextmanager

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from mftorch.data.files import replacing
+from mftorch.data.files import replacing, require_version
 from mftorch.data.samples import Samples
 from mftorch.data.transitions import Transitions
 from mftorch.errors import InputError, MftorchError
@@ -114,8 +114,7 @@ def _read(path: Path) -> tuple[dict[str, Any], np.ndarray, int]:
     if not line.startswith(_MAGIC) or checksum != b"%08x" % zlib.crc32(text):
         raise InputError(f"{path} is not an mftorch journal, or its header is damaged.")
     header = json.loads(text)
-    if header["version"] != VERSION:
-        raise InputError(f"{path} has format version {header['version']}; this mftorch reads {VERSION}. Upgrade it.")
+    require_version(path, header["version"], VERSION)
     state = ("<f8", (len(header["columns"]),))
     layout = np.dtype(
         [

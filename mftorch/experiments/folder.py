@@ -8,7 +8,7 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from mftorch.data.files import CHECKPOINT, replacing
+from mftorch.data.files import CHECKPOINT, replacing, require_version
 from mftorch.errors import InputError, MftorchError
 
 VERSION = 1
@@ -52,6 +52,5 @@ def read_json(path: Path) -> dict[str, Any]:
         version = content["version"]
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise InputError(f"Cannot read {path}: {error!r}") from None
-    if version != VERSION:
-        raise InputError(f"{path} has format version {version}; this mftorch reads {VERSION}. Upgrade it.")
+    require_version(path, version, VERSION)
     return content

@@ -9,7 +9,6 @@ from mftorch.errors import InputError
 from mftorch.estimators.intervals import LEVEL, Interval, controlled_interval, correlation_interval, mean_interval
 from mftorch.experiments.text import listing
 from mftorch.learners.base import Learner
-from mftorch.models.q_function import ActionValues
 from mftorch.settings import checked
 from mftorch.tasks.system import Policy, System
 
@@ -54,7 +53,7 @@ def evaluate_online(learner: Learner, episodes: int, low_episodes: int | None = 
     if 0 < further < count:
         raise InputError(f"low_episodes must be 0, or at least the {count} high-fidelity episodes.")
     high, ledger = learner.expensive("evaluate"), learner.ledger
-    policy, low_policy = _greedy(learner, learner.trained()), _low_policy(learner)
+    policy, low_policy = learner.greedy(), _low_policy(learner)
     before = ledger.eval_steps, ledger.low_steps
     # The ledger's count is part of the seed, so that evaluating again gives new episodes.
     entropy = [learner.seed, checked("seed", seed, int, 0), ledger.eval_steps]
@@ -85,16 +84,11 @@ def evaluate_online(learner: Learner, episodes: int, low_episodes: int | None = 
     return OnlineEstimate(scores, task.score, value, plain, correlation, *spent)
 
 
-def _greedy(learner: Learner, values: ActionValues) -> Policy:
-    choices = np.eye(len(learner.task.actions))
-    return lambda states: choices[learner.legal_values(states, values).argmax(1)]
-
-
 def _low_policy(learner: Learner) -> Policy | None:
     """Any policy makes a valid control. With a state map, the nearest to hand is the simulator's own."""
     if not learner.task.simulators:
         return None
     if learner.task.state_map is None:
-        return _greedy(learner, learner.trained())
+        return learner.greedy()
     values, choices = getattr(learner, "low_values", None), np.eye(len(learner.task.actions))
     return None if values is None else lambda states: choices[values(states).argmax(1)]

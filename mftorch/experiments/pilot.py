@@ -7,7 +7,6 @@ from os import PathLike
 from pathlib import Path
 
 import numpy as np
-import torch
 
 from mftorch.data.files import CHECKPOINT
 from mftorch.data.samples import Samples
@@ -23,7 +22,7 @@ from mftorch.learners.base import Learner
 from mftorch.settings import checked
 from mftorch.tasks.budget import Budget
 from mftorch.tasks.simulator import Simulator
-from mftorch.tasks.system import Policy, stacked
+from mftorch.tasks.system import stacked
 
 PILOT = "pilot.json"
 PILOT_EPISODES, PILOT_PLAN = 10, 100
@@ -116,8 +115,7 @@ def pilot(
     if checkpoint is not None:
         refuse_used(checkpoint.parent)
     trials = [_Trial(learner, simulator) for simulator in task.simulators]
-    if task.state_map is not None:
-        task.low_states(task.high.reset(np.random.default_rng(learner.seed))[None])
+    task.check_state_map(learner.seed)
     if learner.values is None and learner.has_cheap_data:
         learner.fit()
 
@@ -128,7 +126,7 @@ def pilot(
             stream = [learner.seed, _STREAM, ledger.high_episodes]
             for trial in trials:
                 trial.play(stream)
-            learner.experience.play(task.high, _acting(learner), np.random.default_rng(stream), budget, ledger)
+            learner.experience.play(task.high, learner.acting, np.random.default_rng(stream), budget, ledger)
     _keep(learner, checkpoint)
     real, count = learner.target[held:], ledger.high_episodes - before.high_episodes
     # An episode that the budget may have cut short has no score to compare.
@@ -145,10 +143,6 @@ def pilot(
 def _keep(learner: Learner, checkpoint: Path | None) -> None:
     if checkpoint is not None:
         learner.save(checkpoint)
-
-
-def _acting(learner: Learner) -> Policy:
-    return lambda states: learner.explore(torch.from_numpy(learner.legal_values(states, learner.values))).numpy()
 
 
 class _Trial:
@@ -194,7 +188,7 @@ class _Trial:
         """The learner's own, unless a state map gives the simulator other states. Then both act uniformly."""
         task = self.learner.task
         if task.state_map is None:
-            return _acting(self.learner)(states)
+            return self.learner.acting(states)
         return np.full((len(states), len(task.actions)), 1 / len(task.actions))
 
     def _episode(self, stream: list[int]) -> Samples:

@@ -26,7 +26,7 @@ from mftorch.models.q_function import ActionValues, Design, QFunction
 from mftorch.settings import LearnerSettings, checked
 from mftorch.tasks.budget import Budget, Ledger
 from mftorch.tasks.experience import Experience
-from mftorch.tasks.system import ENDLESS, System
+from mftorch.tasks.system import ENDLESS, Policy, System
 from mftorch.tasks.task import Task
 
 Metrics = dict[str, float | np.ndarray]  # an array is shown as a histogram
@@ -108,12 +108,17 @@ class Learner(ABC):
 
     def play(self, budget: Budget) -> None:
         """Collect one episode with the current policy, or as much of one as the budget allows."""
-
-        def policy(states: np.ndarray) -> np.ndarray:
-            return self.explore(torch.from_numpy(self.legal_values(states, self.values))).numpy()
-
         rng = np.random.default_rng([self.seed, _COLLECT, self.ledger.high_episodes])
-        self.experience.play(self.expensive("learn"), policy, rng, budget, self.ledger)
+        self.experience.play(self.expensive("learn"), self.acting, rng, budget, self.ledger)
+
+    def acting(self, states: np.ndarray) -> np.ndarray:
+        """(N, A) the probabilities of the policy that collects."""
+        return self.explore(torch.from_numpy(self.legal_values(states, self.values))).numpy()
+
+    def greedy(self) -> Policy:
+        """The trained policy, on encoded states."""
+        values, choices = self.trained(), np.eye(len(self.task.actions))
+        return lambda states: choices[self.legal_values(states, values).argmax(1)]
 
     def fit(self) -> Self:
         """Train on what the learner holds, without touching the high-fidelity environment."""
@@ -144,10 +149,10 @@ class Learner(ABC):
 
     def evaluate(self, episodes: int) -> np.ndarray:
         """The greedy policy's score in each of `episodes` high-fidelity episodes, which never feed learning."""
-        high, values, choices = self.expensive("evaluate"), self.trained(), np.eye(len(self.task.actions))
+        high, policy = self.expensive("evaluate"), self.greedy()
         played = self.experience.test(
             high,
-            lambda states: choices[self.legal_values(states, values).argmax(1)],
+            policy,
             checked("episodes", episodes, int, 1),
             np.random.default_rng([self.seed, _EVALUATE]),
             self.ledger,

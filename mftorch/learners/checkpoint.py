@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from mftorch.data.files import CHECKPOINT, replacing
+from mftorch.data.files import CHECKPOINT, replacing, require_version
 from mftorch.data.journal import JOURNAL, steps_after
 from mftorch.data.samples import Samples
 from mftorch.errors import InputError, MftorchError
@@ -130,10 +130,7 @@ def read(path: Path) -> dict[str, Any]:
         raise InputError(f"{path} is incomplete, damaged or not a checkpoint: {error}") from None
     if not isinstance(content, dict) or content.get("format") != FORMAT:
         raise InputError(f"{path} is not an mftorch checkpoint.")
-    if content.get("version") != VERSION:
-        raise InputError(
-            f"{path} has format version {content.get('version')}; this mftorch reads {VERSION}. Upgrade it."
-        )
+    require_version(path, content.get("version"), VERSION)
     return content
 
 

@@ -155,8 +155,7 @@ class MFMC(MC):
             return warnings.warn("The task has no simulator, so MFMC runs as plain MC.", MftorchWarning, 3)
         if task.state_map is not None and not len(self.lows[0].cover):
             self.q.check(self.lows[0].layout)
-            if task.high is not None:
-                task.low_states(task.high.reset(np.random.default_rng(self.seed))[None])
+            task.check_state_map(self.seed)
         for low in self.lows:
             low.start(simulator_policy(self, None), self.ledger, np.random.default_rng(self.seed))
 

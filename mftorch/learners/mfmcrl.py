@@ -73,8 +73,7 @@ class MFMCRL(MCRL):
             raise InputError("MFMCRL's rollouts cannot obey an action_mask. Use learner=mfmc with q=table.")
         if not self._checked:
             self.ledger.low_steps += self.simulator.check(lambda states: np.ones((len(states), count)))
-            if task.high is not None:
-                task.low_states(task.high.reset(np.random.default_rng(self.seed))[None])
+            task.check_state_map(self.seed)
             self._checked = True
 
     @cached_property

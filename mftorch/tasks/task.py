@@ -131,6 +131,11 @@ class Task:
         except InputError as error:
             raise InputError(f"state_map did not return an observation of the simulator. {error}") from None
 
+    def check_state_map(self, seed: int) -> None:
+        """Try the state map on a real first observation. A reset is no step."""
+        if self.state_map is not None and self.high is not None:
+            self.low_states(self.high.reset(np.random.default_rng(seed))[None])
+
     def low_samples(self, samples: Samples) -> Samples:
         if not len(samples):
             return samples
