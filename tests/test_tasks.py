@@ -174,3 +174,31 @@ def test_an_endless_episode_is_cut(monkeypatch):
     with pytest.warns(mftorch.MftorchWarning, match="did not end an episode"):
         quick(mftorch.MFMC, Task(plant, simulator, gamma=0.5)).learn(episodes=1)
     assert plant.steps == 60
+
+
+@pytest.mark.parametrize("name", ["CartPole-v1", "Acrobot-v1", "MountainCar-v0", "Pendulum-v1", "Taxi-v4"])
+def test_skipping_resets_changes_no_step_and_a_wrapper_still_sees_each(name):
+    class Watching(gym.Wrapper):
+        resets = 0
+
+        def reset(self, **options):
+            self.resets += 1
+            return super().reset(**options)
+
+    task = Task(name, [name, watched := Watching(gym.make(name))], action_levels=3 if "Pend" in name else None)
+    rng = np.random.default_rng(0)
+    played = task.high.episodes(lambda _: np.ones((1, len(task.actions))), 3, rng)
+    for simulator in task.simulators:
+        repeated = simulator.sample(played.states, played.actions, rng)
+        np.testing.assert_allclose(repeated.next_states, played.next_states, atol=1e-4)
+        np.testing.assert_allclose(repeated.rewards, played.rewards, atol=1e-4)
+        np.testing.assert_array_equal(repeated.terminated, played.terminated)
+    assert watched.resets == len(played)
+
+
+@pytest.mark.parametrize("size", [3, 300])
+@pytest.mark.parametrize("wrong", [np.nan, -np.inf, 1e300])
+def test_one_observation_is_checked_like_a_batch(size, wrong):
+    codec = Task(observation_space=spaces.Box(-1, 1, (size,)), action_space=spaces.Discrete(2)).observations
+    with pytest.raises(InputError, match=r"at index \[1\]"):
+        codec.encode(np.r_[0, wrong, np.zeros(size - 2)])

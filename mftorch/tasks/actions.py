@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 from gymnasium import Space, spaces
-from scipy.spatial import KDTree
 
 from mftorch.data.transitions import numbers
 from mftorch.errors import InputError
@@ -32,6 +31,7 @@ class ActionCodec:
         self._table = np.array(list(product(*axes)), float)
         self.values = self._table.astype(space.dtype).reshape(count, *(space.shape or ()))
         self.labels = [", ".join(f"{value:g}" for value in row) for row in self._table]
+        self._start = int(space.start) if isinstance(space, spaces.Discrete) else None
 
     def __len__(self) -> int:
         return len(self.values)
@@ -45,11 +45,12 @@ class ActionCodec:
         return (self._table - self._table.mean(0)) / np.where(spread > 0, spread, 1)
 
     def decode(self, index: int) -> Any:
-        value = self.values[index]
-        return int(value) if isinstance(self.space, spaces.Discrete) else np.array(value)
+        return np.array(self.values[index]) if self._start is None else self._start + int(index)
 
     def encode(self, actions: Any) -> np.ndarray:
         """(N,) the index of each action, which must be one of `values`."""
+        from scipy.spatial import KDTree  # slow to import, and only logs need it
+
         given = numbers(actions, "actions")
         if given.size != len(given) * self._table.shape[1]:
             raise InputError(f"The actions have shape {given.shape}, which does not fit the space {self.space}.")

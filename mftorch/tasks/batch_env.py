@@ -50,7 +50,7 @@ class BatchEnv(gym.Env):
 
 def beneath_plain_wrappers(env: gym.Env) -> gym.Env:
     """`env` without the wrappers that leave states, actions and rewards as they are."""
-    while isinstance(env, OrderEnforcing | PassiveEnvChecker | TimeLimit):
+    while isinstance(env, gym.Wrapper) and type(env) in (OrderEnforcing, PassiveEnvChecker, TimeLimit):
         env = env.env
     return env
 
@@ -58,8 +58,9 @@ def beneath_plain_wrappers(env: gym.Env) -> gym.Env:
 def as_batch(env: gym.Env) -> BatchEnv | None:
     """The BatchEnv inside `env`, if stepping it directly skips none of the user's code."""
     inner = beneath_plain_wrappers(env)
-    if isinstance(inner, BatchEnv) and all(
-        getattr(getattr(inner, name), "__func__", None) is getattr(BatchEnv, name) for name in ("step", "reset")
-    ):
-        return inner
-    return None
+    return inner if isinstance(inner, BatchEnv) and inherits(inner, BatchEnv, "step", "reset") else None
+
+
+def inherits(instance: object, kind: type, *methods: str) -> bool:
+    """Whether these methods are still those of `kind`: neither overridden nor replaced on the instance."""
+    return all(getattr(getattr(instance, name), "__func__", None) is getattr(kind, name) for name in methods)

@@ -1,13 +1,14 @@
 """Observations of any supported space, as flat float64 rows and back."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from math import hypot, prod
 from typing import Any
 
 import numpy as np
 from gymnasium import Space, spaces
 
 from mftorch.data.layout import Layout
-from mftorch.data.transitions import numbers
+from mftorch.data.transitions import LARGEST, numbers
 from mftorch.errors import InputError, suggestion
 
 Path = tuple[str | int, ...]
@@ -15,6 +16,7 @@ Periodic = Mapping[Any, float]
 
 MAX_COLUMNS = 50_000
 MAX_LABELS = 20_000
+_FEW = 64  # up to this many numbers are checked faster in Python than by NumPy
 
 
 class ObservationCodec:
@@ -34,9 +36,14 @@ class ObservationCodec:
         if len(names) != len(low):
             raise InputError(f"There are {len(names)} observation names for {len(low)} columns.")
         self.layout = Layout(names, low, high, discrete, _periods(periodic or {}, names))
+        self._box_shape = space.shape if isinstance(space, spaces.Box) else None
+        self._labels = range(int(low[0]), int(high[0]) + 1) if isinstance(space, spaces.Discrete) else None
+        self._discrete_columns = np.flatnonzero(discrete).tolist()
 
     def encode(self, observations: Any) -> tuple[np.ndarray, bool]:
         """The (N, D) states of one observation or a batch, and whether it was a single one."""
+        if (state := self._usual(observations)) is not None:
+            return state[None], True
         parts, single = [], []
         for (path, leaf), size in zip(self._leaves, self._sizes, strict=True):
             what = "observations" + "".join(f"[{key!r}]" for key in path)
@@ -51,6 +58,8 @@ class ObservationCodec:
         return self.checked(np.hstack(parts) if len(parts) > 1 else parts[0]), all(single)
 
     def encode_one(self, observation: Any) -> np.ndarray:
+        if (state := self._usual(observation)) is not None:
+            return state
         states, _ = self.encode(observation)
         if len(states) != 1:
             raise InputError(f"Expected one observation of {self.space}, but got {len(states)} times as many values.")
@@ -59,7 +68,7 @@ class ObservationCodec:
     def checked(self, states: np.ndarray) -> np.ndarray:
         """`states`, once their discrete columns are known to hold labels of the space."""
         layout = self.layout
-        for column in np.flatnonzero(layout.discrete):
+        for column in self._discrete_columns:
             values, low, high = states[:, column], layout.low[column], layout.high[column]
             wrong = (values < low) | (values > high) | (values != np.round(values))
             if wrong.any():
@@ -71,7 +80,13 @@ class ObservationCodec:
 
     def decode(self, state: np.ndarray) -> Any:
         """The observation that one state encodes."""
+        if self._labels is not None:
+            return int(state[0])
         return _build(self.space, state, 0)[0]
+
+    def decode_all(self, states: np.ndarray) -> Iterable[Any]:
+        """The observation of each of the (N, D) states."""
+        return map(self.decode, states) if not self._box_shape else _cast(self.space, states)
 
     def signature(self) -> dict[Path, Any]:
         """What two spaces must share for their states to mean the same. Bounds and precision may differ."""
@@ -79,6 +94,15 @@ class ObservationCodec:
             path: leaf.shape if isinstance(leaf, spaces.Box) else [b.tolist() for b in _bounds(leaf)]
             for path, leaf in self._leaves
         }
+
+    def _usual(self, observation: Any) -> np.ndarray | None:
+        """The (D,) state of one valid Box or Discrete observation, which every step pays for. Otherwise None."""
+        if type(observation) is np.ndarray and observation.shape == self._box_shape and observation.dtype.kind in "fiu":
+            state = observation.astype(np.float64).ravel()
+            return state if (hypot(*state.tolist()) if len(state) <= _FEW else np.abs(state).max()) < LARGEST else None
+        if self._labels is not None and isinstance(observation, int | np.integer) and int(observation) in self._labels:
+            return np.array([float(observation)])
+        return None
 
     def _default_names(self) -> Iterator[str]:
         for (path, _), size in zip(self._leaves, self._sizes, strict=True):
@@ -151,6 +175,11 @@ def _build(space: Any, state: np.ndarray, start: int) -> tuple[Any, int]:
         return parts if isinstance(space, spaces.Dict) else tuple(parts.values()), start
     if isinstance(space, spaces.Discrete):
         return int(state[start]), start + 1
-    end = start + int(np.prod(space.shape))
-    values = state[start:end] if space.dtype.kind == "f" else state[start:end].round()
-    return values.astype(space.dtype).reshape(space.shape), end
+    end = start + prod(space.shape)
+    return _cast(space, state[start:end]), end
+
+
+def _cast(leaf: Any, values: np.ndarray) -> np.ndarray:
+    """A copy of the values in the space's type, with its shape in place of their last axis."""
+    whole = values if leaf.dtype.kind == "f" else values.round()
+    return whole.astype(leaf.dtype).reshape(values.shape[:-1] + leaf.shape)

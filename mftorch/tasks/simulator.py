@@ -1,13 +1,14 @@
 """A cheap environment that can start from any state."""
 
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from mftorch.data.samples import Samples
 from mftorch.errors import InputError
-from mftorch.tasks.adapters import Setter, state_setter
-from mftorch.tasks.system import Policy, System
+from mftorch.tasks.adapters import Setter, setter_suffices, state_setter
+from mftorch.tasks.system import Policy, Result, System
 
 _CHECK_EPISODES, _CHECK_STEPS = 3, 4
 
@@ -23,31 +24,41 @@ class Simulator(System):
         rng = np.random.default_rng(0)
         steps = [step for _ in range(_CHECK_EPISODES) for step in self.episode(policy, rng, _CHECK_STEPS)]
         for step in steps:
-            self._set(step.state, int(rng.integers(2**31)))
+            self._reset_to(step.state, self.observations.decode(step.state), int(rng.integers(2**31)))
         return len(steps)
 
     def sample(self, states: np.ndarray, actions: np.ndarray, rng: np.random.Generator) -> Samples:
         """One step from each state."""
         if self.batch:
             return self.step_batch(states, actions, rng)
-        results, seed = [], int(rng.integers(2**31))
-        for row, (state, action) in enumerate(zip(states, actions, strict=True)):
-            self._set(state, None if row else seed)
-            results.append(self.step(action, "a step from a chosen state")[:3])
-        next_states, rewards, terminated = map(np.array, zip(*results, strict=True))
+        results = self._steps_from(states, actions, int(rng.integers(2**31)))
+        next_states, rewards, terminated, _ = map(np.array, zip(*results, strict=True))
         return Samples.independent(states, actions, rewards, next_states, terminated)
+
+    def _steps_from(self, states: np.ndarray, actions: np.ndarray, seed: int) -> list[Result]:
+        shortcut, inner = self._setter if setter_suffices(self.env) else None, self.env.unwrapped
+        results: list[Result] = []
+        for state, wanted, action in zip(states, self.observations.decode_all(states), actions.tolist(), strict=True):
+            if results and shortcut:
+                shortcut(inner, wanted)
+            else:
+                self._reset_to(state, wanted, None if results else seed)
+            results.append(self.step(action, "a step from a chosen state"))
+        return results
 
     @cached_property
     def _setter(self) -> Setter | None:
         return state_setter(self.env)
 
-    def _set(self, state: np.ndarray, seed: int | None) -> None:
-        wanted = self.observations.decode(state)
+    def _reset_to(self, state: np.ndarray, wanted: Any, seed: int | None) -> None:
+        """`wanted` is the observation of `state`."""
         observation, _ = self.env.reset(seed=seed, options={"state": wanted})
         if self._setter:
             return self._setter(self.env.unwrapped, wanted)
-        gap = self.observations.layout.difference(self.state(observation, "its reset"), state)
-        if (np.abs(gap) > 1e-4 + 1e-6 * np.abs(state)).any():
+        reached = self.state(observation, "its reset")
+        if reached.tobytes() == state.tobytes():
+            return
+        if (np.abs(self.observations.layout.difference(reached, state)) > 1e-4 + 1e-6 * np.abs(state)).any():
             raise InputError(
                 f"{self.role} ignores the requested state: reset(options={{'state': {wanted}}}) "
                 f"returned {observation}. Its reset must start from options['state'] and return that observation."

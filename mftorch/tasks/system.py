@@ -1,8 +1,10 @@
 """An environment, driven in encoded states and action indices."""
 
 import warnings
+from bisect import bisect_right
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import gymnasium as gym
@@ -18,6 +20,7 @@ from mftorch.tasks.observations import ObservationCodec
 
 EnvLike = str | gym.Env | Callable[[], gym.Env]
 Policy = Callable[[np.ndarray], np.ndarray]  # (N, D) states to (N, A) probabilities
+Result = tuple[np.ndarray, float, bool, bool]  # of a step: the next state, the reward, terminated and truncated
 
 ENDLESS = 10_000  # an episode with no declared limit is cut after this many steps
 
@@ -60,6 +63,17 @@ def draw(probabilities: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     return (cumulative <= rng.random((len(cumulative), 1)) * cumulative[:, -1:]).sum(1)
 
 
+def _draw_one(probabilities: np.ndarray, rng: np.random.Generator) -> int:
+    """`draw` for one (A,) row, at a fifth of the cost."""
+    cumulative = list(accumulate(probabilities.tolist()))
+    return bisect_right(cumulative, rng.random() * cumulative[-1])
+
+
+def _only_number(value: Any) -> float:
+    array = np.asarray(value, dtype=float)
+    return array.item() if array.size == 1 else np.nan
+
+
 class System:
     """`role` names the environment in messages."""
 
@@ -84,15 +98,15 @@ class System:
         except InputError as error:
             raise InputError(f"{self.role} returned an unusable observation at {when}. {error}") from None
 
-    def step(self, action: int, when: str) -> tuple[np.ndarray, float, bool, bool]:
+    def step(self, action: int, when: str) -> Result:
         result = self.env.step(self.actions.decode(action))
         if len(result) != 5:
             raise InputError(f"{self.role} returned {len(result)} values from step; Gymnasium's interface has 5.")
         observation, reward, terminated, truncated, _ = result
-        value = np.asarray(reward, dtype=float)
-        if value.size != 1 or not abs(value.item()) < LARGEST:
+        value = float(reward) if isinstance(reward, float | int) else _only_number(reward)
+        if not abs(value) < LARGEST:
             raise InputError(f"{self.role} returned the reward {reward} at {when}; expected a finite number.")
-        return self.state(observation, when), value.item(), bool(terminated), bool(truncated)
+        return self.state(observation, when), value, bool(terminated), bool(truncated)
 
     def episode(self, policy: Policy, rng: np.random.Generator, most: float = np.inf, done: int = 0) -> Iterator[Step]:
         """One episode of at most `most` steps, a step at a time. `done` steps came before it."""
@@ -100,7 +114,7 @@ class System:
         most = min(most, self.horizon or ENDLESS)
         for count in range(1, int(most) + 1):
             behaviour = policy(state[None])
-            action = int(draw(behaviour, rng)[0])
+            action = _draw_one(behaviour[0], rng)
             next_state, reward, terminated, truncated = self.step(action, f"step {done + count}")
             ended = terminated or truncated
             yield Step(state, action, reward, next_state, float(terminated), ended or count == most, behaviour[0])
