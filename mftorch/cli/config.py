@@ -30,7 +30,7 @@ _PACKAGE = Path(__file__).resolve().parents[1]
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
 
 # Null leaves each of these to the task.
-_BUILT_IN = ("sources", "low", "target", "gamma", "horizon")
+_BUILT_IN = ("sources", "low", "target", "gamma", "horizon", "workers")
 _TASK = ("high", *_BUILT_IN, "state_map", "action_levels", "action_mask", "periodic", "observation_names", "score")
 
 

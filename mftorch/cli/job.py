@@ -89,9 +89,8 @@ def _complete(config: DictConfig, folder: Path, home: str, shared: Path) -> dict
     if begun := (folder / CHECKPOINT).exists():
         saved, now = saved_config(folder), OmegaConf.to_container(config, resolve=True)
         assert isinstance(now, dict)
-        if changed := [
-            key for key in now if key not in ("compare", "device", "progress") and now[key] != saved.get(str(key))
-        ]:
+        compared = [key for key in now if key not in ("compare", "device", "progress")]
+        if changed := [key for key in compared if _chosen(now[key]) != _chosen(saved.get(str(key)))]:
             raise InputError(f"{folder} holds a run with other options for {changed}. Choose another hydra.sweep.dir.")
         if (folder / SUMMARY).exists():
             return read_json(folder / SUMMARY)
@@ -102,6 +101,11 @@ def _complete(config: DictConfig, folder: Path, home: str, shared: Path) -> dict
             return start(learner, config, folder)
         restore(learner, folder)
         return carry_on(learner, folder, None, None, None, None, progress=False)
+
+
+def _chosen(node: Any) -> Any:
+    """A group of options without its nulls, which may be options that were added after the run was saved."""
+    return {name: value for name, value in node.items() if value is not None} if isinstance(node, dict) else node
 
 
 def result_text(summary: dict[str, Any], folder: Path) -> str:

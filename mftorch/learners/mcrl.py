@@ -19,6 +19,7 @@ from mftorch.models.q_function import ActionValues, QFunction
 from mftorch.models.table import Table, WholeTable
 from mftorch.paper_settings import MCRLSettings
 from mftorch.settings import checked
+from mftorch.tasks.batch_env import inherits
 from mftorch.tasks.budget import Budget
 from mftorch.tasks.system import ENDLESS, System
 from mftorch.tasks.table_env import Dynamics, TableEnv
@@ -149,10 +150,7 @@ class MCRL(Learner):
 def table_of(system: System | None) -> TableEnv | None:
     """The system's TableEnv, if its tables say all that it does."""
     env = system and system.batch
-    if isinstance(env, TableEnv):
-        own = (getattr(getattr(env, name), "__func__", None) for name in ("starts", "test_starts", "transition"))
-        return env if tuple(own) == (TableEnv.starts, TableEnv.test_starts, TableEnv.transition) else None
-    return None
+    return env if isinstance(env, TableEnv) and inherits(env, TableEnv, "starts", "test_starts", "transition") else None
 
 
 def packed(estimates: Estimates) -> dict[str, Any]:

@@ -31,11 +31,12 @@ class Simulator(System):
         """One step from each state."""
         if self.batch:
             return self.step_batch(states, actions, rng)
-        results = self._steps_from(states, actions, int(rng.integers(2**31)))
+        results = self.steps_from(states, actions, int(rng.integers(2**31)))
         next_states, rewards, terminated, _ = map(np.array, zip(*results, strict=True))
         return Samples.independent(states, actions, rewards, next_states, terminated)
 
-    def _steps_from(self, states: np.ndarray, actions: np.ndarray, seed: int) -> list[Result]:
+    def steps_from(self, states: np.ndarray, actions: np.ndarray, seed: int) -> list[Result]:
+        """`sample`, one step after another, with the environment seeded once."""
         shortcut, inner = self._setter if setter_suffices(self.env) else None, self.env.unwrapped
         results: list[Result] = []
         for state, wanted, action in zip(states, self.observations.decode_all(states), actions.tolist(), strict=True):

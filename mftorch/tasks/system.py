@@ -63,7 +63,7 @@ def draw(probabilities: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     return (cumulative <= rng.random((len(cumulative), 1)) * cumulative[:, -1:]).sum(1)
 
 
-def _draw_one(probabilities: np.ndarray, rng: np.random.Generator) -> int:
+def draw_one(probabilities: np.ndarray, rng: np.random.Generator) -> int:
     """`draw` for one (A,) row, at a fifth of the cost."""
     cumulative = list(accumulate(probabilities.tolist()))
     return bisect_right(cumulative, rng.random() * cumulative[-1])
@@ -113,17 +113,24 @@ class System:
         state = self.reset(rng)
         most = min(most, self.horizon or ENDLESS)
         for count in range(1, int(most) + 1):
-            behaviour = policy(state[None])
-            action = _draw_one(behaviour[0], rng)
-            next_state, reward, terminated, truncated = self.step(action, f"step {done + count}")
-            ended = terminated or truncated
-            yield Step(state, action, reward, next_state, float(terminated), ended or count == most, behaviour[0])
-            if ended:
+            behaviour = policy(state[None])[0]
+            action = draw_one(behaviour, rng)
+            step = self.record(state, action, behaviour, self.step(action, f"step {done + count}"), count, most)
+            yield step
+            if step.last:
                 return
-            state = next_state
-        if self.horizon is None and most == ENDLESS:
+            state = step.next_state
+
+    def record(
+        self, state: np.ndarray, action: int, behaviour: np.ndarray, result: Result, count: int, most: float
+    ) -> Step:
+        """Step number `count` of an episode that is cut after `most`."""
+        next_state, reward, terminated, truncated = result
+        ended = terminated or truncated
+        if count == ENDLESS and self.horizon is None and not ended:
             message = f"{self.role} did not end an episode within {ENDLESS:,} steps, so it was cut. Set Task's horizon."
-            warnings.warn(message, MftorchWarning, 2)
+            warnings.warn(message, MftorchWarning, 3)
+        return Step(state, action, reward, next_state, float(terminated), ended or count == most, behaviour)
 
     def episodes(self, policy: Policy, count: int, rng: np.random.Generator, test: bool = False) -> Samples:
         """`count` whole episodes, side by side where the environment can. `test` uses its scoring starts."""
@@ -148,3 +155,6 @@ class System:
         return Samples.independent(
             states, actions, rewards, numbers(next_states, f"the states of {self.role}"), terminated
         )
+
+    def close(self) -> None:
+        self.env.close()

@@ -17,12 +17,14 @@ from mftorch.settings import GAMMA, checked
 from mftorch.tasks.actions import ActionCodec, Levels
 from mftorch.tasks.encoding import encode_transitions, require_same_actions, require_same_observations
 from mftorch.tasks.observations import ObservationCodec, Periodic
+from mftorch.tasks.parallel import ParallelSimulator
 from mftorch.tasks.simulator import Simulator
 from mftorch.tasks.sources import Rollout, Sources, named_sources
 from mftorch.tasks.spaces import infer_actions, infer_observation_space
 from mftorch.tasks.system import EnvLike, System, make_env
 
 MAX_ROWS = 5_000_000
+MAX_WORKERS = 256
 SCORES = ("total", "discounted", "mean")
 
 
@@ -44,6 +46,7 @@ class Task:
         horizon: Cuts episodes after this many steps.
         score: How an evaluation episode is scored: its `total`, `discounted` or `mean` reward.
         eval_episodes: How many episodes a run spends on scoring a policy, unless it is told otherwise.
+        workers: How many processes step each simulator and each source that is rolled out. `high` stays in this one.
 
     An environment can declare `action_levels`, `periodic` and `observation_names` in its `metadata`.
     """
@@ -66,10 +69,12 @@ class Task:
         horizon: int | None = None,
         score: str = "total",
         eval_episodes: int = 0,
+        workers: int = 1,
     ):
         self.gamma = checked("gamma", gamma, float, 0, 1)
         self.horizon = None if horizon is None else checked("horizon", horizon, int, 1)
         self.eval_episodes = checked("eval_episodes", eval_episodes, int, 0)
+        self.workers = checked("workers", workers, int, 1, MAX_WORKERS)
         if score not in SCORES:
             raise InputError(f"There is no score '{score}'. {suggestion(str(score), SCORES)}")
         for name, function in (("state_map", state_map), ("action_mask", action_mask)):
@@ -104,6 +109,11 @@ class Task:
         self.simulators = self._simulators([] if low is None else low if isinstance(low, list | tuple) else [low])
         self.target = Samples.empty(len(self.layout)) if target is None else self.encode(target, "The target")
         self.sources = {name: self._source(source, f"The source '{name}'") for name, source in given.items()}
+        if self.workers > 1 and not any(isinstance(system, ParallelSimulator) for system in self._cheap_systems()):
+            raise InputError(
+                f"workers={workers} has nothing to run. Workers step simulators and sources that are ordinary "
+                "Gymnasium environments: not the high-fidelity one, logs, or a BatchEnv, as the built-in tasks are."
+            )
 
     def encode(self, transitions: Transitions, role: str = "The transitions") -> Samples:
         if isinstance(transitions, Transitions) and len(transitions) > MAX_ROWS:
@@ -149,10 +159,9 @@ class Task:
         return bare
 
     def close(self) -> None:
-        """Close the task's environments."""
-        rolled_out = [source[1] for source in self.sources.values() if isinstance(source, tuple)]
-        for system in filter(None, [self.high, *self.simulators, *rolled_out]):
-            system.env.close()
+        """Close the task's environments, and end their worker processes."""
+        for system in filter(None, [*self._cheap_systems(), self.high]):
+            system.close()
 
     def scores(self, episodes: Samples) -> np.ndarray:
         """The score of each episode."""
@@ -160,6 +169,9 @@ class Task:
         if self.score == "discounted":
             rewards = rewards * self.gamma ** (np.arange(len(number)) - np.searchsorted(number, number))
         return np.bincount(number, rewards) / (np.bincount(number) if self.score == "mean" else 1)
+
+    def _cheap_systems(self) -> list[Simulator]:
+        return [*self.simulators, *(source[1] for source in self.sources.values() if isinstance(source, tuple))]
 
     def _simulators(self, given: Sequence[Any]) -> list[Simulator]:
         if self.state_map is not None and not given:
@@ -171,19 +183,22 @@ class Task:
             if self.state_map is not None and number == 1:
                 facts = env.metadata
                 codec = ObservationCodec(env.observation_space, facts.get("observation_names"), facts.get("periodic"))
-            simulators.append(self._cheap(env, role, codec, " Give a state_map." if self.state_map is None else ""))
+            advice = " Give a state_map." if self.state_map is None else ""
+            simulators.append(self._cheap(low, env, role, codec, advice))
         return simulators
 
     def _source(self, source: Transitions | Rollout, role: str) -> Samples | tuple[Rollout, Simulator]:
         if isinstance(source, Rollout):
-            return source, self._cheap(make_env(source.env, "the source"), role, self.observations)
+            return source, self._cheap(source.env, make_env(source.env, "the source"), role, self.observations)
         if not len(source):
             raise InputError(f"{role} has no rows.")
         return self.encode(source, role)
 
-    def _cheap(self, env: gym.Env, role: str, codec: ObservationCodec, advice: str = "") -> Simulator:
+    def _cheap(self, given: EnvLike, env: gym.Env, role: str, codec: ObservationCodec, advice: str = "") -> Simulator:
+        """`env` was made from `given`."""
         if self.high is not None and env.unwrapped is self.high.env.unwrapped:
             raise InputError(f"{role} is the high-fidelity environment itself, whose steps would go uncounted.")
         require_same_observations(ObservationCodec(env.observation_space), codec, role, advice)
         require_same_actions(env.action_space, self.actions, role)
-        return Simulator(env, role, codec, self.actions, self.horizon)
+        local = Simulator(env, role, codec, self.actions, self.horizon)
+        return local if self.workers == 1 or local.batch else ParallelSimulator(local, given, self.workers)
