@@ -6,6 +6,7 @@ from .errors import InputError as InputError
 from .errors import MftorchError as MftorchError
 from .errors import MftorchWarning as MftorchWarning
 from .errors import NumericalError as NumericalError
+from .experiments.contract import check_learner as check_learner
 from .experiments.exact import optimum as optimum
 from .experiments.exact import regret as regret
 from .experiments.lookup import export_table as export_table
