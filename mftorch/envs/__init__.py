@@ -8,6 +8,7 @@ from mftorch.envs.cartpole import CartPole
 from mftorch.envs.dam import Dam
 from mftorch.envs.iwfqi_paper import iwfqi_paper_task
 from mftorch.envs.puddle import PuddleWorld
+from mftorch.envs.suite import suite_env, suite_task
 from mftorch.envs.tasks import acrobot_task, cartpole_task, dam_task, puddle_drift_task, puddle_shared_task, puddle_task
 
 if TYPE_CHECKING:
@@ -27,6 +28,8 @@ __all__ = [
     "puddle_drift_task",
     "puddle_shared_task",
     "puddle_task",
+    "suite_env",
+    "suite_task",
     "synthetic_task",
 ]
 
