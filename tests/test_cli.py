@@ -10,10 +10,12 @@ import numpy as np
 import pytest
 import yaml
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+from worlds import line_task, quick
 
 import mftorch
 from mftorch.cli.build import build_learner
 from mftorch.cli.config import CONF, compose
+from mftorch.cli.job import result_text, sweep_job
 
 SMALL = ["q.steps=10", "q.centres=30", "learner.iterations=12", "progress=false"]
 OWN_CODE = """
@@ -92,12 +94,20 @@ def test_help_does_not_load_torch(command):
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 
+def test_a_number_out_of_range_is_refused_before_torch_loads(tmp_path):
+    code = "import atexit, sys; atexit.register(lambda: print('torch' in sys.modules)); import mftorch.cli.main as m"
+    line = [sys.executable, "-c", f"{code}; m.main()", "learner.epsilon=7"]
+    result = subprocess.run(line, cwd=tmp_path, capture_output=True, text=True)
+    assert (result.stdout, result.stderr) == ("False\n", "Error: epsilon must be a number from 0 to 1, not 7.\n")
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
         (["learner.epsilno=0.2"], "Did you mean 'epsilon'"),
         (["+budget.episode=3"], "Did you mean 'episodes'"),
         (["env=puddel"], "puddle_drift"),
+        (["budget.episodes=-1"], "budget.episodes must be a whole number at least 0"),
         (["comapre"], "Did you mean 'compare'"),
         (["env=gym", "env.high=CartPole-v1", "env.low=MountainCar-v0"], "does not match"),
     ],
@@ -191,3 +201,26 @@ def test_every_launcher_gives_the_serial_result(command, project):
         results.append([read(project / launcher / f"seed={seed}" / "summary.json")["eval_return"] for seed in (0, 1)])
     assert results[0] == results[1] == results[2] and results[0][0] != results[0][1]
     assert "<td>IWFQI</td><td>2</td>" in mftorch.report(project / "joblib").read_text()
+
+
+def test_a_sweep_that_lacks_a_later_option_goes_on_unless_that_is_set(tmp_path):
+    small = ["env=puddle_drift", "learner=mc", "budget.steps=5", "eval.episodes=1", *SMALL]
+    first = sweep_job(compose(small), tmp_path, ".", tmp_path / "shared")
+    saved = yaml.safe_load((tmp_path / "config.yaml").read_text())
+    del saved["env"]["workers"], saved["learner"]["epsilon"]
+    (tmp_path / "config.yaml").write_text(yaml.safe_dump(saved))
+    assert sweep_job(compose(small), tmp_path, ".", tmp_path / "shared") == first is not None
+    assert sweep_job(compose([*small, "learner.epsilon=0.7"]), tmp_path, ".", tmp_path / "shared") is None
+
+
+def test_what_was_set_aside_is_in_the_summary_the_console_and_the_report(tmp_path):
+    class Wary(mftorch.MC):
+        def update(self, rng):
+            self.set_aside = ["old <plant>"]
+            return super().update(rng)
+
+    mftorch.run(quick(Wary, line_task()), tmp_path, episodes=1, progress=False)
+    summary = mftorch.resume(tmp_path, line_task(), learner=Wary, progress=False)  # which fits nothing
+    assert read(tmp_path / "summary.json")["set_aside"] == ["old <plant>"]
+    assert re.search("Set aside +old <plant>: misleading", result_text(summary, tmp_path))
+    assert "set aside, as misleading: old &lt;plant&gt;." in mftorch.report(tmp_path).read_text()

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from omegaconf import DictConfig
 
-from mftorch.cli.config import Line
+from mftorch.cli.config import Line, check_values
 from mftorch.cli.sweep import require_complete, sweep
 from mftorch.errors import InputError, suggestion
 from mftorch.settings import checked
@@ -24,12 +24,10 @@ def main(arguments: list[str]) -> None:
         epilog="Example: mftorch compare env=puddle budget.episodes=10 compare.seeds=20",
     )
     parser.add_argument("--dry-run", action="store_true", help="state the cost, and stop")
-    line, rest = Line.parse([text for text in arguments if text != "--dry-run"], parser)
-    if rest:
-        parser.error(f"unrecognized arguments: {' '.join(rest)}")
+    line, options = Line.of_command(parser, arguments)
     if line.sets("method") or any(override.is_sweep_override() for override in line.parsed()):
         raise InputError("compare sweeps over methods and seeds itself. Use compare.baselines and compare.seeds.")
-    config = line.compose()
+    check_values(config := line.compose())
     first = checked("seed", config.seed, int, 0)
     seeds = range(first, first + checked("compare.seeds", config.compare.seeds, int, 2))
     task = _task(config)
@@ -37,7 +35,7 @@ def main(arguments: list[str]) -> None:
         line, config.eval.points = line.plus(f"eval.points={_EVAL_POINTS}"), _EVAL_POINTS
     methods = ["learner", *dict.fromkeys(config.compare.baselines)]
     print(_cost(config, task, methods, len(seeds)), flush=True)
-    if "--dry-run" in arguments:
+    if options.dry_run:
         return
     # The user's own system may allow one client at a time, so only built-in tasks run in parallel unasked.
     if task.eval_episodes and not line.sets("hydra/launcher"):

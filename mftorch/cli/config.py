@@ -4,10 +4,10 @@ import re
 import sys
 import uuid
 import zlib
-from argparse import SUPPRESS, ArgumentParser
+from argparse import SUPPRESS, ArgumentParser, Namespace
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, fields, replace
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
@@ -29,6 +29,17 @@ _PACKAGE = Path(__file__).resolve().parents[1]
 # A wheel carries the configs inside the package; a checkout has them beside it.
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
 
+_OPTIONS = settings.CONFIGS | paper_settings.CONFIGS
+_NUMBERS = {
+    "seed": (int, 0),
+    "threads": (int, 1),
+    "budget.episodes": (int, 0),
+    "budget.steps": (int, 0),
+    "budget.seconds": (float, 0),
+    "eval.episodes": (int, 0),
+    "eval.points": (int, 1),
+}
+
 # Null leaves each of these to the task.
 _BUILT_IN = ("sources", "low", "target", "gamma", "horizon", "workers")
 _TASK = ("high", *_BUILT_IN, "state_map", "action_levels", "action_mask", "periodic", "observation_names", "score")
@@ -44,17 +55,23 @@ class Line:
     multirun: bool = False
 
     @classmethod
-    def parse(cls, arguments: list[str], parser: ArgumentParser | None = None) -> tuple["Line", list[str]]:
-        """The line, and any further flags."""
-        parser = parser or ArgumentParser(add_help=False, allow_abbrev=False)
-        parser.add_argument("overrides", nargs="*", metavar="name=value", help="as for a single run")
-        parser.add_argument("--config-dir", "-cd", type=Path, help="a folder of your own configs")
-        parser.add_argument("--config-name", "-cn", default="config", help=SUPPRESS)
-        parser.add_argument("--multirun", "-m", action="store_true", help=SUPPRESS)
+    def parse(cls, arguments: list[str]) -> tuple["Line", list[str]]:
+        """The line, and any further flags, which are Hydra's."""
+        parser = _with_line(ArgumentParser(add_help=False, allow_abbrev=False))
         given, rest = parser.parse_known_intermixed_args(arguments)
+        return cls._of(given), rest
+
+    @classmethod
+    def of_command(cls, parser: ArgumentParser, arguments: list[str]) -> tuple["Line", Namespace]:
+        """The line, and the command's own options, which `parser` declares."""
+        given = _with_line(parser).parse_intermixed_args(arguments)
+        return cls._of(given), given
+
+    @classmethod
+    def _of(cls, given: Namespace) -> "Line":
         if given.config_dir is not None:
             _refuse_shadowed(given.config_dir)
-        return cls(given.overrides, given.config_dir, given.config_name, given.multirun), rest
+        return cls(given.overrides, given.config_dir, given.config_name, given.multirun)
 
     def plus(self, *overrides: str) -> "Line":
         return replace(self, overrides=[*self.overrides, *overrides])
@@ -135,8 +152,35 @@ def launch(job: Callable[[DictConfig], Any], arguments: list[str] | Line) -> Non
         sys.argv = original
 
 
+def options_of(target: object) -> type[settings.Options] | None:
+    """The options of the built-in learner or Q-function that this _target_ names, without importing it."""
+    for name, kind in _OPTIONS.items():
+        if any(f"_target_: {target}\n" in path.read_text() for path in CONF.glob(f"*/{name}.yaml")):
+            return kind
+    return None
+
+
+def check_values(config: DictConfig) -> None:
+    """Refuse numbers that are out of range now, and not after the second that PyTorch takes to load."""
+    for key, (kind, least) in _NUMBERS.items():
+        if (value := OmegaConf.select(config, key)) is not None:
+            settings.checked(key, value, kind, least)
+    for node in (config.get("learner"), config.get("q")):
+        if isinstance(node, DictConfig) and (options := options_of(node.get("_target_"))):
+            given: Any = OmegaConf.to_container(node, resolve=True, throw_on_missing=True)
+            options(**{item.name: given[item.name] for item in fields(options) if given.get(item.name) is not None})
+
+
+def _with_line(parser: ArgumentParser) -> ArgumentParser:
+    parser.add_argument("overrides", nargs="*", metavar="name=value", help="as for a single run")
+    parser.add_argument("--config-dir", "-cd", type=Path, help="a folder of your own configs")
+    parser.add_argument("--config-name", "-cn", default="config", help=SUPPRESS)
+    parser.add_argument("--multirun", "-m", action="store_true", help=SUPPRESS)
+    return parser
+
+
 def _register() -> None:
-    options = {name: asdict(kind()) for name, kind in (settings.CONFIGS | paper_settings.CONFIGS).items()}
+    options = {name: asdict(kind()) for name, kind in _OPTIONS.items()}
     for name, node in (options | {"built_in": dict.fromkeys(_BUILT_IN), "task": dict.fromkeys(_TASK)}).items():
         ConfigStore.instance().store(name, node, group="hydra/options")
     # Runs started in the same second must not share a folder.

@@ -23,8 +23,7 @@ def main(arguments: list[str]) -> None:
     offline = logs.add_mutually_exclusive_group()
     offline.add_argument("--logs", type=Path, help="a file of held-out transitions")
     offline.add_argument("--period", nargs=2, metavar=("FIRST", "LAST"), help="a period of the target's time series")
-    line, _ = Line.parse(arguments, parser)
-    options = parser.parse_intermixed_args(arguments)
+    line, options = Line.of_command(parser, arguments)
     if (options.logs or options.period) and options.episodes is not None:
         parser.error("--episodes scores in the environment, and --logs and --period score offline; choose one")
 

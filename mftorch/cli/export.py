@@ -22,8 +22,7 @@ def main(arguments: list[str]) -> None:
         metavar="COLUMN=VALUES",
         help="a column's values in the table: one, a list such as 1,2,5, or FIRST:LAST:STEP",
     )
-    line, _ = Line.parse(arguments, parser)
-    options = parser.parse_intermixed_args(arguments)
+    line, options = Line.of_command(parser, arguments)
     paths = [Path(word) for word in line.overrides if "=" not in word]
     if not paths or any(path.suffix.lower() not in (".csv", ".onnx") for path in paths):
         parser.error("name the files to write; each must end in .csv or .onnx")

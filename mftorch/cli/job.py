@@ -3,16 +3,15 @@
 import shlex
 import traceback
 import warnings
-from collections.abc import Iterator
-from contextlib import chdir, closing, contextmanager
+from contextlib import chdir, closing
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-import torch
 from omegaconf import DictConfig, OmegaConf
-from threadpoolctl import threadpool_limits
 
 from mftorch.cli.build import build_learner
+from mftorch.cli.config import options_of
 from mftorch.cli.saved import saved_config
 from mftorch.data.cache import Cache
 from mftorch.data.files import CHECKPOINT
@@ -20,9 +19,9 @@ from mftorch.errors import InputError, MftorchError, MftorchWarning
 from mftorch.experiments.folder import CONFIG, FAILURE, SUMMARY, locked, read_json, refuse_used, write_text
 from mftorch.experiments.run import carry_on, run
 from mftorch.experiments.text import listing
+from mftorch.experiments.threads import limited_threads
 from mftorch.learners.base import Learner
 from mftorch.learners.checkpoint import restore
-from mftorch.settings import checked
 from mftorch.tasks.logs import LogsTask
 
 DEFAULT_STEPS = 360  # one year of the dam
@@ -35,20 +34,9 @@ def budget_of(config: DictConfig) -> tuple[int | None, int | None, float | None]
     return (None, DEFAULT_STEPS, None) if limits == (None, None, None) else limits
 
 
-@contextmanager
-def limited_threads(config: DictConfig) -> Iterator[None]:
-    before = torch.get_num_threads()
-    with threadpool_limits(threads := checked("threads", config.threads, int, 1)):
-        torch.set_num_threads(threads)
-        try:
-            yield
-        finally:
-            torch.set_num_threads(before)
-
-
 def run_job(config: DictConfig, folder: Path, home: str) -> float | None:
     """The final return, which is what Hydra's optimising sweepers look for."""
-    with chdir(home), limited_threads(config), locked(folder):
+    with chdir(home), limited_threads(config.threads), locked(folder):
         refuse_used(folder)
         learner = build_learner(config, home)
         if isinstance(learner.task, LogsTask):
@@ -69,7 +57,7 @@ def sweep_job(config: DictConfig, folder: Path, home: str, shared: Path) -> floa
     """One run of a sweep: what the folder lacks is done, and a failure is recorded so that the rest go on."""
     config.progress = False
     try:
-        with chdir(home), limited_threads(config), locked(folder), warnings.catch_warnings():
+        with chdir(home), limited_threads(config.threads), locked(folder), warnings.catch_warnings():
             warnings.filterwarnings(
                 "ignore", "The task has no" if config.method == "high_only" else "$^", MftorchWarning
             )
@@ -90,7 +78,7 @@ def _complete(config: DictConfig, folder: Path, home: str, shared: Path) -> dict
         saved, now = saved_config(folder), OmegaConf.to_container(config, resolve=True)
         assert isinstance(now, dict)
         compared = [key for key in now if key not in ("compare", "device", "progress")]
-        if changed := [key for key in compared if _chosen(now[key]) != _chosen(saved.get(str(key)))]:
+        if changed := [key for key in compared if _differ(now[key], saved.get(str(key)))]:
             raise InputError(f"{folder} holds a run with other options for {changed}. Choose another hydra.sweep.dir.")
         if (folder / SUMMARY).exists():
             return read_json(folder / SUMMARY)
@@ -103,9 +91,12 @@ def _complete(config: DictConfig, folder: Path, home: str, shared: Path) -> dict
         return carry_on(learner, folder, None, None, None, None, progress=False)
 
 
-def _chosen(node: Any) -> Any:
-    """A group of options without its nulls, which may be options that were added after the run was saved."""
-    return {name: value for name, value in node.items() if value is not None} if isinstance(node, dict) else node
+def _differ(now: Any, saved: Any) -> bool:
+    """An option that was added after the run was saved is no difference, unless it has been set."""
+    if not (isinstance(now, dict) and isinstance(saved, dict)):
+        return now != saved
+    kind = options_of(now.get("_target_"))
+    return now != dict.fromkeys(now) | (asdict(kind()) if kind else {}) | saved
 
 
 def result_text(summary: dict[str, Any], folder: Path) -> str:
@@ -127,6 +118,10 @@ def result_text(summary: dict[str, Any], folder: Path) -> str:
     if control := summary["control_variate"]:
         lines["Simulator"] = (
             f"trust {control['trust']:.0%}, variance of the returns times {control['variance_ratio']:.2f}"
+        )
+    if aside := summary["set_aside"]:
+        lines["Set aside"] = (
+            f"{', '.join(aside)}: misleading, so the last fit did not rely on {'them' if aside[1:] else 'it'}"
         )
     shown = folder.relative_to(Path.cwd()) if folder.is_relative_to(Path.cwd()) else folder
     lines |= {"Run folder": str(shown), "TensorBoard": f"tensorboard --logdir {shlex.quote(str(shown))}"}

@@ -20,24 +20,23 @@ def main(arguments: list[str]) -> None:
     )
     parser.add_argument("--plan", type=int, help="the budget to split, in high-fidelity episodes; 100 by default")
     parser.add_argument("--cost-ratio", type=float, help="a high-fidelity step's cost in simulator steps, if not time")
-    line, _ = Line.parse(arguments, parser)
-    options = parser.parse_intermixed_args(arguments)
+    line, options = Line.of_command(parser, arguments)
     chosen = line.sets("learner") or line.sets("experiment") or line.name != "config"
     launch(partial(_job, options), line if chosen else line.plus("learner=mfmc"))
 
 
 def _job(options: Namespace, config: DictConfig) -> None:
     from mftorch.cli.build import build_learner
-    from mftorch.cli.job import limited_threads
     from mftorch.experiments.folder import CONFIG, locked, refuse_used, write_text
     from mftorch.experiments.pilot import PILOT_EPISODES, pilot
+    from mftorch.experiments.threads import limited_threads
 
     runtime = HydraConfig.get().runtime
     folder, budget = Path(runtime.output_dir), config.budget
     budget.episodes = PILOT_EPISODES if budget.episodes is None else budget.episodes
     limits = {unit: limit for unit, limit in budget.items() if limit is not None}
     given = {name: value for name in ("plan", "cost_ratio") if (value := getattr(options, name)) is not None}
-    with limited_threads(config), locked(folder):
+    with limited_threads(config.threads), locked(folder):
         refuse_used(folder)
         learner = build_learner(config, runtime.cwd)
         write_text(folder / CONFIG, OmegaConf.to_yaml(config, resolve=True))

@@ -17,27 +17,25 @@ def main(arguments: list[str]) -> None:
         epilog="Example: mftorch resume outputs/my_run budget.episodes=20",
     )
     parser.add_argument("folder", type=Path)
-    line, rest = Line.parse(arguments, parser)
-    if rest:
-        parser.error(f"unrecognized arguments: {' '.join(rest)}")
-    folder = parser.parse_intermixed_args(arguments).folder
-    if not folder.is_dir():
+    line, options = Line.of_command(parser, arguments)
+    if not (folder := options.folder).is_dir():
         raise InputError(f"There is no run folder {folder}.")
 
     from omegaconf import OmegaConf
 
-    from mftorch.cli.job import limited_threads, result_text, start
+    from mftorch.cli.job import result_text, start
     from mftorch.cli.saved import learner_of
     from mftorch.data.files import CHECKPOINT
     from mftorch.experiments.folder import CONFIG, FAILURE, locked, write_text
     from mftorch.experiments.run import carry_on
+    from mftorch.experiments.threads import limited_threads
 
     with locked(folder):
         learner, config = learner_of(folder, line)
         limits = [config.budget[unit] if line.sets(f"budget.{unit}") else None for unit in _UNITS]
         if any(limit is not None for limit in limits):
             config.budget = dict(zip(_UNITS, limits, strict=True))
-        with limited_threads(config), closing(learner.task):
+        with limited_threads(config.threads), closing(learner.task):
             if (folder / CHECKPOINT).exists():
                 tests = config.eval.episodes if line.sets("eval.episodes") else None
                 summary = carry_on(learner, folder, limits[0], limits[1], limits[2], tests, config.progress)

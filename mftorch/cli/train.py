@@ -5,7 +5,7 @@ from pathlib import Path
 from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig
 
-from mftorch.cli.config import Line, launch
+from mftorch.cli.config import Line, check_values, launch
 from mftorch.cli.sweep import require_complete, sweep
 
 
@@ -19,6 +19,8 @@ def main(arguments: list[str]) -> None:
 
 
 def _job(config: DictConfig) -> float | None:
+    check_values(config)
+
     from mftorch.cli.job import run_job
 
     runtime = HydraConfig.get().runtime

@@ -1,5 +1,6 @@
 """The table and the verdict of a sweep or a comparison."""
 
+from collections import Counter
 from dataclasses import dataclass
 
 import numpy as np
@@ -59,6 +60,11 @@ class Comparison:
             sentences.append(f"{answer.get(alone.verdict, 'The effect of the cheap data is not significant')}: {gap}.")
             sentences.append("No high-fidelity steps were saved." if alone.verdict == "worse" else _saving(ours, alone))
         for row in self.rows:
+            aside = Counter(name for run in row.finished for name in run.summary.get("set_aside", ()))
+            if aside:
+                share = f" in {{}} of {len(row.finished)} runs" if len(row.finished) > 1 else ""
+                names = ", ".join(name + share.format(count) for name, count in aside.most_common())
+                sentences.append(f"{row.name}'s last fit set aside, as misleading: {names}.")
             if row.failed:
                 seeds = ", ".join(str(run.seed) for run in row.failed)
                 sentences.append(

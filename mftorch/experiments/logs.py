@@ -13,6 +13,8 @@ from mftorch.experiments.results import RETURN, STEP
 from mftorch.experiments.spreadsheets import write_csv
 from mftorch.learners.base import Learner
 
+_SECONDS_BETWEEN_IMAGES = 10  # drawing one can take longer than a round
+
 
 class Logs:
     """The x-axis is high-fidelity steps."""
@@ -20,7 +22,9 @@ class Logs:
     def __init__(self, folder: Path, learner: Learner):
         from torch.utils.tensorboard import SummaryWriter
 
-        self.folder, self.learner, self.drawn = folder, learner, len(learner.history)
+        self.folder, self.learner, self.shown = folder, learner, len(learner.history)
+        self.undrawn: tuple[int, dict[str, np.ndarray]] | None = None
+        self.drawn_at = time.perf_counter()
         # With purge_step, TensorBoard drops what an interrupted round had logged.
         earlier = [int(path.name.split(".")[3]) for path in folder.glob("events.out.tfevents.[0-9]*.*")]
         redone = (int(learner.history[-1][STEP]) + 1 if learner.history else 0) if earlier else None
@@ -33,19 +37,26 @@ class Logs:
             self.writer.add_scalar(tag, value, self.learner.ledger.high_steps)
 
     def pictures(self) -> None:
-        step, self.drawn = self.learner.ledger.high_steps, len(self.learner.history)
+        step, self.shown = self.learner.ledger.high_steps, len(self.learner.history)
         for tag, values in self.learner.metrics.items():
             if isinstance(values, np.ndarray) and values.ndim:
                 self.writer.add_histogram(tag, values, step, bins="sturges")
         arrays = details(self.learner)
-        if (figure := policy_figure(arrays)) is not None:
-            self.writer.add_image("policy/actions_and_values", pixels(figure), step, dataformats="HWC")
         with replacing(self.folder / DETAILS) as file:
             np.savez(file, allow_pickle=False, **arrays)
+        self.undrawn = step, arrays
+        if time.perf_counter() - self.drawn_at > _SECONDS_BETWEEN_IMAGES:
+            self.draw_policy()
+
+    def draw_policy(self) -> None:
+        """The latest policy's picture, unless it has been drawn."""
+        if self.undrawn is not None and (figure := policy_figure(self.undrawn[1])) is not None:
+            self.writer.add_image("policy/actions_and_values", pixels(figure), self.undrawn[0], dataformats="HWC")
+        self.undrawn, self.drawn_at = None, time.perf_counter()
 
     def flush(self) -> None:
         history = self.learner.history
-        if self.drawn < len(history):
+        if self.shown < len(history):
             self.pictures()
         self.writer.flush()
         tags = [STEP, *sorted({tag for row in history for tag in row} - {STEP})]

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pandas as pd
-import torch
 from joblib import Memory, Parallel, delayed
 from tqdm import tqdm
 
+from mftorch.experiments.threads import limited_threads
 from mftorch.learners.base import Learner
 
 VARIANCE = "control_variate/variance_ratio"
@@ -34,7 +34,7 @@ def run_grid(plans: Mapping[str, Plan], seeds: int, folder: Path, jobs: int = 1,
 
 def run_one(plan: Plan, seed: int) -> pd.DataFrame:
     """The score after each round, and the CPU seconds spent so far."""
-    threads, started, rows = torch.get_num_threads(), time.process_time(), []
+    started, rows = time.process_time(), []
 
     def record(learner: Learner) -> None:
         rows.append(
@@ -46,9 +46,6 @@ def run_one(plan: Plan, seed: int) -> pd.DataFrame:
             }
         )
 
-    torch.set_num_threads(1)
-    try:
+    with limited_threads(1):
         plan.make(seed).learn(plan.episodes, callback=record)
-    finally:
-        torch.set_num_threads(threads)
     return pd.DataFrame(rows)

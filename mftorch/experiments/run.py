@@ -158,6 +158,7 @@ class _Run:
                 if plan.eval_episodes and learner.history[-1].get("eval/episodes") != plan.eval_episodes:
                     self.logs.scalars(self._evaluate())
                 self._save()
+                self.logs.draw_policy()
                 self.logs.hyper_parameters()
         write_json(folder / SUMMARY, summary := self._summary())
         return summary
@@ -223,6 +224,7 @@ class _Run:
             "target_samples": int(last.get("budget/target_samples", learner.ledger.high_steps)),
             "source_samples": int(last.get("budget/source_samples", 0)),
             "shares": under("weights/share/"),
+            "set_aside": list(getattr(learner, "set_aside", ())),
             "control_variate": under("control_variate/"),
             "seconds": time.perf_counter() - self.started,
         }

@@ -59,6 +59,7 @@ def save(learner: Learner, path: str | PathLike[str]) -> None:
         },
         "values": None if learner.values is None else learner.values.state_dict(),
         "usable": learner.usable,
+        "set_aside": list(getattr(learner, "set_aside", ())),
         "target": learner.target.arrays(),
         "ledger": asdict(learner.ledger),
         "history": learner.history,
@@ -175,6 +176,7 @@ def _restore(learner: Learner, content: dict[str, Any], path: Path) -> None:
     learner.experience = Experience(len(task.layout), len(task.actions))
     learner.experience.extend(Samples.from_tensors(content["target"]))
     learner.ledger, learner.history = Ledger(**content["ledger"]), content["history"]
+    learner.set_aside = content.get("set_aside", [])
     learner.load_state_dict(content["state"])
     if path.is_dir() and (path / JOURNAL).exists():
         samples, seconds = steps_after(path / JOURNAL, learner.ledger.high_steps)
