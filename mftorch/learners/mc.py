@@ -8,7 +8,7 @@ from torch import Tensor
 
 from mftorch.data.samples import Samples
 from mftorch.estimators.returns import advantages, following, lambda_returns, traces, value_bounds
-from mftorch.learners.base import Learner
+from mftorch.learners.counting import CountingLearner
 from mftorch.learners.iteration import iterate
 from mftorch.learners.policies import epsilon_greedy
 from mftorch.models.q_function import ActionValues
@@ -32,13 +32,15 @@ class Returns(NamedTuple):
     traces: Tensor  # (N, A) how far the return would be followed past each next action
 
 
-class MC(Learner):
+class MC(CountingLearner):
     """MFMC without a simulator, and so its baseline. It fits lambda-returns, and reuses every old episode."""
 
     name = "mc"
     Settings = MCSettings
 
     def update(self, rng: np.random.Generator) -> ActionValues:
+        if self.counter:
+            return self.counter.update(rng)
         target = self.target
         self.mark_usable(target.actions)
         design, episodes = self.design(target, np.ones(len(target)), rng), self.episodes(target)

@@ -20,6 +20,7 @@ from mftorch.estimators import control_variates as cv
 from mftorch.estimators.returns import accumulate, advantages, value_bounds
 from mftorch.learners.anchors import Anchors, imitating, states_around
 from mftorch.learners.base import REFINING_ITERATIONS
+from mftorch.learners.counted_mfmc import ControlledCounter
 from mftorch.learners.iteration import iterate
 from mftorch.learners.low_fidelity import Calibrated, LowFidelity, simulator_policy
 from mftorch.learners.mc import MC, Episodes, Returns
@@ -36,11 +37,12 @@ class MFMC(MC):
 
     name = "mfmc"
     Settings = MFMCSettings
+    counter_class = ControlledCounter
     starts_from_cheap_data = True
     low_values: ActionValues | None = None  # on the simulator's states
 
     def update(self, rng: np.random.Generator) -> ActionValues:
-        if not self.task.simulators:
+        if self.counter or not self.task.simulators:
             return super().update(rng)
         task, target, ledger = self.task, self.target, self.ledger
         mapped = task.low_samples(target)
@@ -153,6 +155,8 @@ class MFMC(MC):
         task = self.task
         if not task.simulators:
             return warnings.warn("The task has no simulator, so MFMC runs as plain MC.", MftorchWarning, 3)
+        if self.counter:
+            return self.counter.prepare()
         if task.state_map is not None and not len(self.lows[0].cover):
             self.q.check(self.lows[0].layout)
             task.check_state_map(self.seed)
@@ -169,11 +173,15 @@ class MFMC(MC):
         return [LowFidelity(simulator, self.settings, self.device) for simulator in self.task.simulators]
 
     def state_dict(self) -> dict[str, Any]:
+        if self.counter:
+            return self.counter.state_dict()
         low_values = None if self.low_values is None else self.low_values.state_dict()
         return {"lows": [low.state_dict() for low in self.lows], "low_values": low_values}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        if not self.lows:
+        if self.counter:
+            return self.counter.load_state_dict(state)
+        if not self.lows or "lows" not in state:
             return
         if len(self.lows) != len(state["lows"]):
             raise InputError(f"The task has {len(self.lows)} simulators, but {len(state['lows'])} were saved.")

@@ -68,6 +68,13 @@ class WholeTable(ActionValues):
         return TableValues(self.labels, known, np.pad(self.rows[known], ((0, 1), (0, 0)))).state_dict()
 
 
+class CountedValues(WholeTable):
+    """The values that counting gave every state, whatever the learner's Q-function."""
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"counted": self.rows}
+
+
 class _Regression(Regression):
     def __init__(self, design: Design, unseen: float | None):
         self.labels, self.unseen, self.weights = Labels(design.layout), unseen, design.weights
