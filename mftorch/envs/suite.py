@@ -113,7 +113,7 @@ _FAMILIES = {
         "CartPole-v1",
         (0, 2),
         mild=_cartpole(0.65, force_mag=13.0),
-        large=_cartpole(2.0, force_mag=30.0, gravity=2.0),
+        large=_cartpole(1.0, force_mag=20.0, gravity=-3.0),  # the pole hangs, and cannot fall
         misleading=_physics(force_mag=-10.0),
     ),
     "acrobot": _Family(
