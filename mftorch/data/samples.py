@@ -53,6 +53,8 @@ class Samples:
         return len(self.actions)
 
     def __getitem__(self, rows: np.ndarray | slice) -> "Samples":
+        if isinstance(rows, np.ndarray) and rows.dtype.kind == "i":  # `take` copies rows several times faster
+            return replace(self, **{name: values.take(rows, 0) for name, values in self.arrays().items()})
         return replace(self, **{name: values[rows] for name, values in self.arrays().items()})
 
     def arrays(self) -> dict[str, np.ndarray]:

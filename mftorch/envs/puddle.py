@@ -42,9 +42,9 @@ class PuddleWorld(BatchEnv):
 
     def depth(self, states: np.ndarray) -> np.ndarray:
         """(N,) the sum of the puddles' Gaussian densities."""
-        squared = ((states[:, None] - self.puddles[:, :2]) ** 2).sum(-1)
-        variance = self.puddles[:, 2]
-        return (np.exp(-squared / (2 * variance)) / (2 * np.pi * variance)).sum(1)
+        x, y, variance = self.puddles.T[..., None]
+        squared = (states[:, 0] - x) ** 2 + (states[:, 1] - y) ** 2
+        return (np.exp(-squared / (2 * variance)) / (2 * np.pi * variance)).sum(0)
 
     def transition(self, states: np.ndarray, actions: np.ndarray, rng: np.random.Generator) -> Outcome:
         depth = self.depth(states)
@@ -52,4 +52,4 @@ class PuddleWorld(BatchEnv):
         moved = states + length * _MOVES[actions] + (self.drift, 0) + rng.normal(0, 0.2, states.shape)
         moved = moved.clip(0, 10)
         rewards = -1 - 100 * depth + rng.normal(0, 0.1, len(states))
-        return moved, rewards, np.linalg.norm(moved - self.goal, axis=1) < 1.41
+        return moved, rewards, np.hypot(*(moved - self.goal).T) < 1.41

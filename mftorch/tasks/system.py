@@ -4,7 +4,7 @@ import warnings
 from bisect import bisect_right
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
 import gymnasium as gym
@@ -59,14 +59,26 @@ def make_env(env: EnvLike, role: str) -> gym.Env:
 
 def draw(probabilities: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """(N,) one action from each row of (N, A) probabilities."""
-    cumulative = probabilities.cumsum(1)
-    return (cumulative <= rng.random((len(cumulative), 1)) * cumulative[:, -1:]).sum(1)
+    cumulative = np.array(probabilities.T, float, order="C")
+    for before, row in pairwise(cumulative):  # NumPy's own sums are slow along a short axis
+        row += before
+    return (cumulative <= rng.random(len(probabilities)) * cumulative[-1]).sum(0)
 
 
 def draw_one(probabilities: np.ndarray, rng: np.random.Generator) -> int:
     """`draw` for one (A,) row, at a fifth of the cost."""
     cumulative = list(accumulate(probabilities.tolist()))
     return bisect_right(cumulative, rng.random() * cumulative[-1])
+
+
+def _by_episode(parts: list[Samples], owners: list[np.ndarray]) -> Samples:
+    """Steps that were taken side by side, one episode after another. `owners` numbers each row's episode."""
+    owner = np.concatenate(owners)
+    lengths = np.bincount(owner)
+    ends, times = lengths.cumsum(), np.repeat(np.arange(len(owners)), [len(part) for part in owners])
+    order, last = np.empty(len(owner), int), np.zeros(len(owner), bool)
+    order[(ends - lengths)[owner] + times], last[ends - 1] = np.arange(len(owner)), True
+    return replace(Samples.join(parts)[order], last=last)
 
 
 def _only_number(value: Any) -> float:
@@ -143,10 +155,10 @@ class System:
             part = self.step_batch(states, draw(policy(states), rng), rng)
             parts.append(part)
             owners.append(running)
-            states, running = part.next_states[part.terminated == 0], running[part.terminated == 0]
-        owner = np.concatenate(owners)
-        order = np.argsort(owner, kind="stable")
-        return replace(Samples.join(parts)[order], last=np.diff(owner[order], append=-1) != 0)
+            states = part.next_states
+            if part.terminated.any():
+                states, running = states[part.terminated == 0], running[part.terminated == 0]
+        return _by_episode(parts, owners)
 
     def step_batch(self, states: np.ndarray, actions: np.ndarray, rng: np.random.Generator) -> Samples:
         assert self.batch is not None

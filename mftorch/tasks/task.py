@@ -166,9 +166,11 @@ class Task:
     def scores(self, episodes: Samples) -> np.ndarray:
         """The score of each episode."""
         number, rewards = episodes.episode, episodes.rewards
+        lengths = np.bincount(number)
         if self.score == "discounted":
-            rewards = rewards * self.gamma ** (np.arange(len(number)) - np.searchsorted(number, number))
-        return np.bincount(number, rewards) / (np.bincount(number) if self.score == "mean" else 1)
+            times = np.arange(len(number)) - np.repeat(lengths.cumsum() - lengths, lengths)
+            rewards = rewards * (self.gamma ** np.arange(lengths.max(initial=0)))[times]
+        return np.bincount(number, rewards) / (lengths if self.score == "mean" else 1)
 
     def _cheap_systems(self) -> list[Simulator]:
         return [*self.simulators, *(source[1] for source in self.sources.values() if isinstance(source, tuple))]
