@@ -1,4 +1,7 @@
+from importlib import import_module
 from importlib.util import find_spec
+from math import inf
+from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
@@ -122,3 +125,61 @@ def test_mistakes_are_named(monkeypatch):
     monkeypatch.setattr(suite, "find_spec", lambda name: None)
     with pytest.raises(InputError, match=r"pip install .gymnasium\[box2d\]"):
         suite_task("lunar_lander", "mild")
+
+
+@pytest.fixture
+def script(monkeypatch):
+    monkeypatch.syspath_prepend(Path(__file__).parents[1] / "scripts")
+    return import_module
+
+
+def test_episodes_side_by_side_score_as_one_at_a_time_do(script):
+    rule, env, total = script("learning_rule"), gym.make("CartPole-v1"), 0
+    for start in np.random.default_rng([3, rule.EPISODES]).integers(2**31, size=rule.EPISODES):
+        observation, ended = env.reset(seed=int(start))[0], False
+        while not ended:
+            observation, reward, ended, _, _ = env.step(int(observation[2] > 0))
+            total += reward
+    assert rule.score("cartpole", lambda seen: (seen[:, 2] > 0).astype(int), 3) == total / rule.EPISODES
+
+
+def test_scores_of_policies_that_never_arrive(script):
+    rule = script("learning_rule")
+
+    def first(seen):
+        return np.zeros(len(seen), int)
+
+    assert rule.score("taxi", first, 0) == pytest.approx(-200)
+    assert rule.score("mountain_car", first, 0) == -200
+    assert rule.score("mountain_car", first, 0, floor=-50) == -51
+    assert rule.bar("frozen_lake") == pytest.approx(0.1 * 0.014 + 0.9 * 0.740, abs=0.001)
+
+
+def test_capped_runs_give_bounds(script):
+    statistics = script("learning_statistics")
+    known = statistics.median_steps([(100, True), (300, True), (2000, False)])
+    capped = statistics.median_steps([(100, True), (6000, False), (6000, False)])
+    none = statistics.median_steps([(0, True)])
+    assert (known, capped) == ((300, 300), (6000, inf))
+    ratios = [known / capped, capped / known, capped / capped, none / none, none / capped, known / none]
+    assert [f"{ratio:g}" for ratio in ratios] == ["< 0.05", "> 20", "unknown", "1", "0", "infinite"]
+
+
+def test_differences_pair_by_seed(script):
+    change = script("learning_statistics").difference({1: 5.0, 2: 9.0, 3: 100.0}, {2: 6.0, 1: 4.0, 4: 0.0}, scale=2)
+    assert change == pytest.approx((1, 1 - 12.706 / 2, 1 + 12.706 / 2), abs=0.001)
+
+
+def test_the_benchmark_keeps_its_runs_and_repeats_failed_ones(script, tmp_path):
+    runs, path = script("learning_runs"), tmp_path / "runs.jsonl"
+    run = runs.Run("suite/frozen_lake/perfect", "mc", (20, 30), "steps")
+    broken = runs.Run("suite/frozen_lake/perfect", "mc", (30,), "steps", (("epsilon", 2),))
+    runs.Store(path).add(runs.perform(run, 0, tmp_path, tmp_path))
+    path.write_text(path.read_text() + '\n{"key": "cut sho')
+    runs.Store(path).add(runs.perform(broken, 0, tmp_path, tmp_path))
+
+    store = runs.Store(path)
+    assert [steps for steps, _ in store.get(run, 0).curve] == [20, 30]
+    assert "epsilon" in store.outcomes[broken.key, 0].error
+    results = script("learning_sections").Results(store, tmp_path, 0, 2)
+    assert script("learning").missing([run, broken], results) == [(broken, 0), (run, 1), (broken, 1)]
