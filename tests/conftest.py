@@ -30,3 +30,13 @@ def command(tmp_path):
         return result
 
     return run
+
+
+@pytest.fixture
+def follow(tmp_path, monkeypatch, capsys):
+    """Follows a page of the manual in an empty folder."""
+    import manual
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    return lambda page: manual.follow(page, monkeypatch, capsys)

@@ -1,63 +1,75 @@
-"""The manual's examples. A block marked `python` runs as it stands; one marked `py` is a fragment."""
+"""The manual's examples. manual.py says how a page is followed."""
 
+import csv
+import json
 import re
+import shlex
 from dataclasses import fields
 from pathlib import Path
 
 import numpy as np
 import pytest
-from gymnasium import spaces
-from worlds import Line, line_task, quick
+from manual import ROOT, blocks
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import mftorch
 from mftorch import settings
+from mftorch.cli.config import Line, check_values
+from mftorch.cli.main import COMMANDS
 
-ROOT = Path(__file__).parents[1]
-
-
-def run_examples(page):
-    names = {"__name__": "mine"}
-    exec("\n".join(re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)), names)
-    return names
+PAGES = ["README.md", *sorted(f"docs/{path.name}" for path in ROOT.glob("docs/*.md"))]
+OWN_TESTS = ["README.md", "docs/subclassing.md", "docs/tutorial-logs.md", "docs/tutorial-simulator.md"]
+SMALL = {"steps": 15, "width": 16, "centres": 40, "iterations": 12, "low_steps": 1000, "fill": 0}
 
 
-def test_the_readmes_example_swings_the_pendulum_up(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    assert run_examples("README.md")["learner"].evaluate(5).mean() > -400  # random torques give about -1200
+@pytest.fixture
+def small_fits(monkeypatch):
+    """Every learner and network is small, whether Python or the command line makes it."""
+    usual = settings.Options.of.__func__
+
+    def of(kind, owner, given):
+        return usual(kind, owner, given | {item.name: SMALL[item.name] for item in fields(kind) if item.name in SMALL})
+
+    monkeypatch.setattr(settings.Options, "of", classmethod(of))
 
 
-@pytest.mark.parametrize("name", ["DoubleFQI", "ClassifierWeights", "FixedAlpha"])
-def test_a_subclass_learns_and_resumes(name, tmp_path):
-    kind = run_examples("docs/subclassing.md")[name]
-    mftorch.run(quick(kind, line_task(), round_episodes=10, epsilon=1.0), tmp_path, episodes=10, progress=False)
-    mftorch.resume(tmp_path, line_task(), episodes=20, learner=kind, progress=False)
-    assert Line().solved_by(mftorch.load(tmp_path))
+def test_the_readmes_example_swings_the_pendulum_up(follow):
+    assert follow("README.md")[1]["learner"].evaluate(5).mean() > -400  # random torques give about -1200
 
 
-class Camera(Line):
-    """Line, seen as a bright spot that crosses a 9 by 9 image."""
-
-    def __init__(self):
-        super().__init__()
-        self.observation_space = spaces.Box(0, 255, (9, 9), np.uint8)
-
-    def observe(self, x):
-        spots = 255 * np.exp(-(((np.linspace(-1, 1, 9) - np.reshape(x, (-1, 1))) / 0.3) ** 2))
-        images = (spots[:, None] * np.hanning(9)[:, None]).astype(np.uint8)
-        return images if np.ndim(x) else images[0]
-
-    def move(self, state, action):
-        return super().move(self.position(state), action)
-
-    @staticmethod
-    def position(image):
-        return np.array([np.average(np.linspace(-1, 1, 9), weights=image[4])])
+@pytest.mark.parametrize("page", [page for page in PAGES if page not in OWN_TESTS])
+def test_a_page_can_be_followed(page, follow, small_fits):
+    if page == "docs/exporting.md":
+        pytest.importorskip("onnxruntime")
+    follow(page)
 
 
-def test_mfmc_learns_from_images_with_the_convolutional_network():
-    network = run_examples("docs/subclassing.md")["convolutions"]
-    task = mftorch.Task(Camera(), Camera(), gamma=0.8)
-    assert Camera().solved_by(quick(mftorch.MFMC, task, q=mftorch.Network(network, steps=15)).learn(episodes=4))
+def test_the_subclasses_log_save_resume_and_keep_the_contract(follow, small_fits):
+    _, names = follow("docs/subclassing.md")
+    runs = {"double": ("DoubleFQI", 3), "classifier": ("ClassifierWeights", 2), "shrunk": ("ShrunkAlpha", 2)}
+    for name, expected in (runs | {"images": ("MFMC", 3)}).items():
+        summary = json.loads(Path("runs", name, "summary.json").read_text())
+        assert (summary["learner"], summary["high_episodes"]) == expected
+        assert "eval/mean_reward" in EventAccumulator(f"runs/{name}").Reload().Tags()["scalars"]
+    with Path("runs/shrunk/metrics.csv").open(newline="") as file:
+        assert "control_variate/change" in next(csv.reader(file))
+    edges = np.array([names["camera"].Camera().show(spot) for spot in ([1, 4.5], [8, 4.5], [4.5, 1], [4.5, 8])])
+    assert names["policy"].predict(edges).tolist() == [0, 1, 2, 3]
+    assert all(len(body.splitlines()) < 30 for _, title, body in blocks("docs/subclassing.md") if title)
+
+    from classifier import ClassifierWeights
+    from shrunk import ShrunkAlpha
+
+    for kind in (ClassifierWeights, ShrunkAlpha):
+        mftorch.check_learner(kind)
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_commands_that_are_not_run_name_real_options(page):
+    lines = [line for language, _, body in blocks(page) if language == "bash" for line in body.splitlines()]
+    for program, *words in filter(None, (shlex.split(line, comments=True) for line in lines)):
+        if program == "mftorch" and "--config-dir" not in words and words[0] not in set(COMMANDS) - {"compare"}:
+            check_values(Line([word for word in words if "=" in word]).compose())
 
 
 def test_every_option_is_in_the_manual():
@@ -67,7 +79,17 @@ def test_every_option_is_in_the_manual():
     ] == []
 
 
-def test_every_link_leads_to_a_file():
-    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
-        for link in re.findall(r"\]\((?!http|#)([^)#]+)", page.read_text()):
-            assert (page.parent / link).exists(), (page, link)
+def test_every_link_leads_to_a_file_and_a_heading():
+    for page in (ROOT / name for name in PAGES):
+        for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / path if path else page
+            assert target.exists(), (page, path)
+            headings = re.findall(r"^#+ (.+)", target.read_text(), re.M) if anchor else [""]
+            assert anchor in [re.sub(r"[^\w-]", "", text.lower().replace(" ", "-")) for text in headings], (
+                page,
+                anchor,
+            )
+
+
+def test_the_readme_lists_every_page():
+    assert [page for page in PAGES[1:] if f"]({page})" not in (ROOT / "README.md").read_text()] == []
