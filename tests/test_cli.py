@@ -224,3 +224,9 @@ def test_what_was_set_aside_is_in_the_summary_the_console_and_the_report(tmp_pat
     assert read(tmp_path / "summary.json")["set_aside"] == ["old <plant>"]
     assert re.search("Set aside +old <plant>: misleading", result_text(summary, tmp_path))
     assert "set aside, as misleading: old &lt;plant&gt;." in mftorch.report(tmp_path).read_text()
+
+
+def test_the_speed_benchmark_writes_markdown():
+    script = Path(__file__).parents[1] / "scripts" / "speed.py"
+    printed = subprocess.run([sys.executable, script, "start", "--small"], capture_output=True, text=True, check=True)
+    assert re.search(r"^\| `mftorch --help` \| \d\.\d\d \|", printed.stdout, re.M)

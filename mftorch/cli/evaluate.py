@@ -1,6 +1,7 @@
 """`mftorch evaluate RUN`: a saved policy's value, in its environment or from held-out logs."""
 
 from argparse import ArgumentParser, Namespace
+from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -39,7 +40,7 @@ def main(arguments: list[str]) -> None:
     episodes = learner.task.eval_episodes if options.episodes is None else options.episodes
     if options.episodes is None and not episodes:
         raise InputError("Evaluating spends high-fidelity episodes. Say how many with --episodes N.")
-    with charging(checkpoint, learner):
+    with closing(learner.task), charging(checkpoint, learner):
         print(result := evaluate_online(learner, episodes, options.low_episodes, options.seed))
     record(checkpoint, result)
 

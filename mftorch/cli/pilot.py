@@ -2,6 +2,7 @@
 
 import shlex
 from argparse import ArgumentParser, Namespace
+from contextlib import closing
 from functools import partial
 from pathlib import Path
 
@@ -42,5 +43,6 @@ def _job(options: Namespace, config: DictConfig) -> None:
         write_text(folder / CONFIG, OmegaConf.to_yaml(config, resolve=True))
         most = " or ".join(f"{limit} {unit}" for unit, limit in limits.items())
         print(f"The pilot will spend at most {most} of the high-fidelity environment.", flush=True)
-        print(pilot(learner, folder, **limits, **given))
+        with closing(learner.task):
+            print(pilot(learner, folder, **limits, **given))
     print(f"To train on from these episodes: mftorch resume {shlex.quote(str(folder))} budget.episodes=TOTAL")

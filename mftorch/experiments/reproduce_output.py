@@ -10,7 +10,9 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from mftorch.data.files import replacing
+from mftorch.experiments.folder import write_text
 from mftorch.experiments.paper_figures import Curve, PaperFigure
+from mftorch.experiments.pictures import new_figure
 
 
 def write_results(figure: PaperFigure, rounds: pd.DataFrame, folder: Path, notes: Sequence[str] = ()) -> str:
@@ -26,8 +28,7 @@ def write_results(figure: PaperFigure, rounds: pd.DataFrame, folder: Path, notes
         ("comparison.csv", table.to_csv(index=False)),
         ("comparison.md", text),
     ):
-        with replacing(folder / name) as file:
-            file.write(content.encode())
+        write_text(folder / name, content)
     with replacing(folder / "figure.png") as file:
         drawing(figure, rounds).savefig(file, format="png", dpi=130)
     return text
@@ -65,7 +66,7 @@ def drawing(figure: PaperFigure, rounds: pd.DataFrame) -> Figure:
     shown = [(title, curves, "score") for title, curves in panels.items() if curves]
     if rounds.variance_factor.notna().any():
         shown.append(("Variance factor", shown[-1][1], "variance_factor"))
-    drawn = Figure(figsize=(2 + 4.5 * len(shown), 4.6), layout="constrained")
+    drawn = new_figure(2 + 4.5 * len(shown), 4.6)
     colours = {name: f"C{number}" for number, name in enumerate(figure.curves)}
     for axes, (title, curves, column) in zip(drawn.subplots(1, len(shown), squeeze=False)[0], shown, strict=True):
         for place, curve in enumerate(curves):

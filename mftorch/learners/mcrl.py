@@ -19,10 +19,9 @@ from mftorch.models.q_function import ActionValues, QFunction
 from mftorch.models.table import Table, WholeTable
 from mftorch.paper_settings import MCRLSettings
 from mftorch.settings import checked
-from mftorch.tasks.batch_env import inherits
 from mftorch.tasks.budget import Budget
-from mftorch.tasks.system import ENDLESS, System
-from mftorch.tasks.table_env import Dynamics, TableEnv
+from mftorch.tasks.system import ENDLESS
+from mftorch.tasks.table_env import Dynamics, table_of
 from mftorch.tasks.task import Task
 
 MAX_PAIRS = 20_000_000
@@ -145,12 +144,6 @@ class MCRL(Learner):
 
     def _key(self, *stream: int) -> np.uint64:
         return np.random.SeedSequence([self.seed, *stream]).generate_state(1, np.uint64)[0]
-
-
-def table_of(system: System | None) -> TableEnv | None:
-    """The system's TableEnv, if its tables say all that it does."""
-    env = system and system.batch
-    return env if isinstance(env, TableEnv) and inherits(env, TableEnv, "starts", "test_starts", "transition") else None
 
 
 def packed(estimates: Estimates) -> dict[str, Any]:

@@ -14,11 +14,11 @@ from mftorch.data.samples import Samples
 from mftorch.errors import InputError, MftorchWarning
 from mftorch.estimators.first_visit import COUNT, Estimates, credit
 from mftorch.learners import table_loop
-from mftorch.learners.mcrl import MCRL, packed, table_of, unpacked
+from mftorch.learners.mcrl import MCRL, packed, unpacked
 from mftorch.models.q_function import ActionValues, QFunction
 from mftorch.paper_settings import MFMCRLSettings
 from mftorch.tasks.system import ENDLESS
-from mftorch.tasks.table_env import Dynamics, TableMap
+from mftorch.tasks.table_env import Dynamics, TableMap, table_of
 from mftorch.tasks.task import Task
 
 

@@ -46,7 +46,7 @@ class ParallelSimulator(Simulator):
         """Each worker plays one episode at a time, and all take their steps together."""
         if count == 1:
             return super().episodes(policy, count, rng, test)
-        episodes = [_Episode(*rng.spawn(2)) for _ in range(count)]
+        episodes = [_Episode(start, choices) for start, choices in (rng.spawn(2) for _ in range(count))]
         waiting = iter(episodes)
         seats = [next(waiting, None) for _ in range(self.workers.count)]
         while any(seats):

@@ -14,8 +14,9 @@ from mftorch.data.labels import Labels
 from mftorch.data.transitions import numbers
 from mftorch.errors import InputError
 from mftorch.settings import checked
-from mftorch.tasks.batch_env import BatchEnv, Outcome
+from mftorch.tasks.batch_env import BatchEnv, Outcome, inherits
 from mftorch.tasks.observations import ObservationCodec
+from mftorch.tasks.system import System
 
 CERTAIN = 2**32 - 1  # chances are stored in 32 bits
 
@@ -102,6 +103,12 @@ class TableEnv(BatchEnv):
             offsets, np.concatenate([matrix.indices, first], dtype=np.uint32, casting="unsafe"), chances
         )
         return Dynamics(offsets, slots, self.rewards.flatten(), self.terminal)
+
+
+def table_of(system: System | None) -> TableEnv | None:
+    """The system's TableEnv, if its tables say all that it does."""
+    env = system and system.batch
+    return env if isinstance(env, TableEnv) and inherits(env, TableEnv, "starts", "test_starts", "transition") else None
 
 
 @dataclass(frozen=True, eq=False)
