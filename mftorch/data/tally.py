@@ -59,7 +59,7 @@ class Tally:
         return len(self.pairs)
 
     def __getitem__(self, entries: np.ndarray | slice) -> "Tally":
-        return replace(self, **{name: values[entries] for name, values in self.arrays().items()})
+        return Tally(self.shape, *(values[entries] for values in self.arrays().values()))
 
     def arrays(self) -> dict[str, np.ndarray]:
         return {name: getattr(self, name) for name in _COLUMNS}
@@ -75,6 +75,11 @@ class Tally:
     @cached_property
     def ends(self) -> np.ndarray:
         return self.by_pair(self.outcomes >= self.shape[0])
+
+    @cached_property
+    def arrivals(self) -> np.ndarray:
+        """(2, S) the steps that led to each state and went on, and those that ended there."""
+        return np.bincount(self.outcomes, self.counts, 2 * self.shape[0]).reshape(2, -1)
 
     @cached_property
     def chances(self) -> csr_array:

@@ -3,10 +3,11 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import digamma, gammaln
+from scipy.special import digamma, expit, gammaln, logit
 
 TINY = 1e-100
 _STRENGTHS = np.logspace(-2, 5, 22)
+_LOOSE, _EXCEPTIONS = 0.3, (0.002, 0.02, 0.1)
 _SLACK = 1.5  # a simpler account is kept unless another is more likely by this much, in logs
 
 
@@ -82,25 +83,60 @@ class Forecasts(NamedTuple):
     draws: np.ndarray  # (G, C) the samples that the forecast rests on; with none it takes no part
     kinds: np.ndarray  # (G,) groups of one kind share their weights
 
+    @property
+    def totals(self) -> np.ndarray:
+        return np.bincount(self.groups, self.counts, len(self.kinds))
+
+    def evidence(self, base: np.ndarray, blur: np.ndarray, strengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """(J, G) each group's log likelihood under J Dirichlet priors, and what `blur` leaves of their strengths."""
+        left = 1 / (1 / strengths[:, None] + blur)
+        # The first sample of an outcome needs no gamma function, and most samples are first ones.
+        mass, again = left[:, self.groups] * base, self.counts > 1
+        each = np.log(mass)
+        each[:, again] = _rising(mass[:, again], self.counts[again])
+        sums = np.array([np.bincount(self.groups, row, len(blur)) for row in each])
+        return sums - _rising(left, self.totals), left
+
+    def thinned(self, most: int) -> "Forecasts":
+        """A random choice of the groups, with about `most` outcomes among them."""
+        kept = np.random.default_rng(0).random(len(self.kinds)) * len(self.counts) < most
+        rows = kept[self.groups]
+        groups = (kept.cumsum() - 1)[self.groups[rows]]
+        return Forecasts(self.chances[rows], self.counts[rows], groups, self.draws[kept], self.kinds[kept])
+
 
 class Mixture(NamedTuple):
-    """A Dirichlet prior around a weighted mean of forecasts."""
+    """A Dirichlet prior around a weighted mean of forecasts. A few groups may be exceptions, which hardly heed it."""
 
     weights: np.ndarray  # (kinds, C)
     strength: float  # in samples
+    exceptions: float  # their share
     evidence: float
+
+    def base(self, forecasts: Forecasts) -> tuple[np.ndarray, np.ndarray]:
+        """The (E,) prior chances, and the (G,) reciprocal of the draws behind them."""
+        says = self.weights[forecasts.kinds] * voice(forecasts.draws)
+        says /= says.sum(1, keepdims=True)
+        blur = (says**2 / np.maximum(forecasts.draws, 1)).sum(1)
+        return np.einsum("ij,ij->i", forecasts.chances, says[forecasts.groups]) + TINY, blur
+
+    def strengths(self, forecasts: Forecasts) -> np.ndarray:
+        """(G,) the strength that gives the prior its expected share in each group, which may be an exception."""
+        evidence, strengths = forecasts.evidence(*self.base(forecasts), np.array([self.strength, _LOOSE]))
+        odd = expit(evidence[1] - evidence[0] + logit(self.exceptions))
+        heeded = np.stack([1 - odd, odd]) / (strengths + forecasts.totals)
+        return (heeded * strengths).sum(0) / heeded.sum(0)
 
 
 def mixture(forecasts: Forecasts, start: np.ndarray, prior: np.ndarray, tied: bool) -> Mixture:
-    """The most likely weights and strength, by expectation maximisation from the (kinds, C) weights `start`.
+    """The most likely prior, by expectation maximisation from the (kinds, C) weights `start`.
 
     `prior` (C,) holds pseudo-counts. The kinds' weights are equal if `tied`, and else drawn toward their mean.
     """
     chances, counts, groups, draws, kinds = forecasts
     present, members = voice(draws), np.eye(len(start))[kinds].T
-    weights, totals, of_entry = start, np.bincount(groups, counts, len(kinds)), members[:, groups]
-    offered, strength, tables = chances * present[groups], 1.0, np.ones(len(counts))
-    for stage in range(3):
+    weights, of_entry, offered, tables = start, members[:, groups], chances * present[groups], np.ones(len(counts))
+    for _ in range(3):
         exposure = np.bincount(groups, tables, len(kinds))
         for _ in range(12):
             credit = weights * (of_entry * (tables / _mixed(offered, weights, kinds[groups])) @ offered)
@@ -108,17 +144,16 @@ def mixture(forecasts: Forecasts, start: np.ndarray, prior: np.ndarray, tied: bo
             pooled = (credit.sum(0) + prior) / (asked.sum(0) + prior.sum())
             weights = np.tile(pooled, (len(start), 1)) if tied else (credit + pooled) / (asked + 1)
             weights /= weights.sum(1, keepdims=True)
-        total = _mixed(present, weights, kinds)
-        base = _mixed(offered, weights, kinds[groups]) / total[groups]
-        blur = ((weights[kinds] * present) ** 2 / np.maximum(draws, 1)).sum(1) / total**2
-        strengths = 1 / (1 / _STRENGTHS[:, None] + blur)
-        evidence = _rising(strengths[:, groups] * base, counts).sum(1) - _rising(strengths, totals).sum(1)
-        strength = firmest(evidence)
-        if stage < 2:
-            # A repeated outcome says less about the prior than a first one, the less so the weaker the prior is.
-            mass = base / (1 / strength + blur[groups])
-            tables = mass * (digamma(mass + counts) - digamma(mass))
-    return Mixture(weights, strength, float(evidence.max()))
+        fit = Mixture(weights, 0, 0, 0)
+        base, blur = fit.base(forecasts)
+        each = forecasts.evidence(base, blur, np.r_[_STRENGTHS, _LOOSE])[0]
+        evidence = np.array([np.logaddexp(each[:-1] + np.log1p(-p), each[-1] + np.log(p)).sum(1) for p in _EXCEPTIONS])
+        row = int(np.argmax(evidence.max(1) >= evidence.max() - _SLACK))
+        fit = Mixture(weights, firmest(evidence[row]), _EXCEPTIONS[row], float(evidence.max()))
+        # A repeated outcome says less about the prior than a first one, the less so the weaker the prior is.
+        mass = base * fit.strengths(forecasts)[groups]
+        tables = mass * (digamma(mass + counts) - digamma(mass))
+    return fit
 
 
 def voice(draws: np.ndarray) -> np.ndarray:

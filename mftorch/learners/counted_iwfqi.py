@@ -15,7 +15,8 @@ from mftorch.estimators.weights import effective_sample_size
 from mftorch.learners.counting import Counter
 from mftorch.learners.rollouts import source_samples, sources_of
 from mftorch.models.moves import Witness, entries
-from mftorch.models.posterior import Posterior, Solution
+from mftorch.models.posterior import Posterior
+from mftorch.models.solution import Solution
 from mftorch.settings import MFMCSettings
 
 _MOST_SHOWN = 20_000  # weights in a histogram
@@ -32,7 +33,7 @@ class WeighingCounter(Counter):
         if not learner.task.sources and self._can_survey():
             return self.survey(self.effort[0])
         samples, steps = source_samples(learner.task, learner.cache)
-        self.witnesses = [Witness(name, self.tally(part), self.trends) for name, part in samples.items()]
+        self.witnesses = [Witness.of(name, self.tally(part), self.trends) for name, part in samples.items()]
         learner.ledger.low_steps = max(learner.ledger.low_steps, steps)  # a resumed run has counted them before
 
     def solve(self, target: Samples) -> Solution:
@@ -48,18 +49,19 @@ class WeighingCounter(Counter):
             paid = real.by_pair(real.rewards) + sum(w.tally.by_pair(w.tally.rewards) for w in self.witnesses)
             return np.where(total > 0, paid / (total + TINY), means)
 
-        return Solution(posterior, sizes / (total + TINY), None if settings.correct else pooled)
+        return Solution(posterior, sizes / (total + TINY), np.asarray if settings.correct else pooled)
 
     def report(self, solution: Solution, target: Samples) -> None:
         if not (self.witnesses and len(target)):
             return
         posterior, settings, metrics = solution.posterior, self.learner.settings, self.learner.metrics
-        paid, heard, sizes = posterior.paid, posterior.witnesses, {}
-        for witness in self.witnesses:
+        paid, heard, sizes = posterior.paid, {witness.name: witness for witness in posterior.witnesses}, {}
+        for witness in [heard.get(witness.name, witness) for witness in self.witnesses]:
             tally, name = witness.tally[:: 1 + len(witness.tally) // _MOST_SHOWN], witness.name
             weights, shifts = np.zeros((2, len(tally))), {}
-            if witness in heard:
-                index, own = heard.index(witness), entries(witness.tally.chances, tally.pairs, tally.outcomes)
+            if name in heard:
+                index = list(heard).index(name)
+                own = entries(witness.tally.chances, tally.pairs, tally.outcomes)
                 moved = entries(posterior.prior.chances[index], tally.pairs, tally.outcomes)
                 slopes = np.abs(paid.slopes[: len(heard)]) + TINY
                 overruled = np.maximum(paid.own.pair[tally.pairs], paid.own.arrival[tally.outcomes])

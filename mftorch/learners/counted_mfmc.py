@@ -16,7 +16,8 @@ from mftorch.estimators.shrinkage import TINY
 from mftorch.learners.counting import Counter, overrides
 from mftorch.learners.survey import Survey
 from mftorch.models.payments import Trends
-from mftorch.models.posterior import Posterior, Solution
+from mftorch.models.posterior import Posterior
+from mftorch.models.solution import Solution
 from mftorch.models.table import CountedValues
 
 
@@ -99,6 +100,6 @@ class ControlledCounter(Counter):
             "variance_corrected": corrected.var(),
             "variance_ratio": cv.variance_ratio(corrected, plain),
             "reward_slope": posterior.paid.slopes[: len(posterior.witnesses)].sum(),
-            "same_action": posterior.prior.turns[:, 0].sum(0).mean(),
+            "same_action": posterior.prior.views[:, :: self.actions].sum((0, 1)).mean(),
         }
         self.learner.metrics |= {f"control_variate/{name}": value for name, value in measured.items()}

@@ -5,7 +5,7 @@ reward and successors, solve that model, and explore where it is unsure.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection
 from functools import cached_property
 from typing import Any, ClassVar
 
@@ -21,16 +21,17 @@ from mftorch.learners.survey import Survey
 from mftorch.models.moves import Witness
 from mftorch.models.network import Network
 from mftorch.models.payments import Trends
-from mftorch.models.posterior import Posterior, Rules, Solution
+from mftorch.models.posterior import Posterior, Rules
 from mftorch.models.q_function import ActionValues
+from mftorch.models.solution import Solution
 from mftorch.models.table import CountedValues, Table
 from mftorch.tasks.system import stacked
 from mftorch.tasks.table_env import TableMap
 
 MOST_STATES, MOST_PAIRS = 200_000, 2_000_000
 _FITTING_HOOKS = {"targets", "weights", "fitted_q_iteration"}
-_REPLAN_GROWTH, _REPLAN_STEPS = 0.1, 4
-_MOST_REPLANNED_ENTRIES = 400_000
+_REFIT_GROWTH, _LEAST_STEPS = 0.1, 4
+_MOST_REFITTED_ENTRIES = 400_000
 
 
 class Counter:
@@ -39,14 +40,20 @@ class Counter:
     A fit depends on nothing but the samples, so there is no more to save than what the simulators have drawn.
     """
 
-    def __init__(self, learner: Learner):
+    def __init__(self, learner: "CountingLearner"):
         self.learner, self.labels, self.actions = learner, Labels(learner.task.layout), len(learner.task.actions)
         self.trends = Trends(self.labels, self.actions)
         self.witnesses: list[Witness] = []
         self.surveys: list[Survey] = []
         self._legal, self._asked = np.ones((self.labels.count, self.actions), bool), np.zeros(self.labels.count, bool)
         self._solution: Solution | None = None
-        self._solved = self._counted = -1  # the samples behind the solution, and behind `_fresh`
+        self._solved = -1  # the samples behind the solution
+        self._since_fit: list[int] = []  # the pairs tried since
+        self._sought = (
+            -1,
+            np.zeros(0),
+            np.zeros(0),
+        )  # how many of those the way to the best bonus knows of, and its values
 
     def prepare(self) -> None:
         """Gather the cheap data, unless that has been done."""
@@ -75,27 +82,39 @@ class Counter:
         return CountedValues(self.labels, solution.values)
 
     def hopes(self, states: np.ndarray) -> np.ndarray:
-        """(N, A) values raised by their uncertainty. The plan is renewed whenever the samples have grown by a
-        tenth, if that is cheap, and in between each try of a pair takes from its bonus."""
+        """(N, A) values raised by their uncertainty, for exploring.
+
+        Where that is cheap, the model is fitted again whenever the samples have grown by a tenth. In between, each
+        try of a pair takes from its bonus, and the way to the best bonus left is found afresh every few steps.
+        """
         self.prepare()
-        history, held = self.learner.history, len(self.learner.experience._held) + len(self.learner.experience._new)
-        due = int(history[-1]["budget/target_samples"]) if history else 0
-        if self._legal.size + sum(len(witness.tally) for witness in self.witnesses) <= _MOST_REPLANNED_ENTRIES:
-            while (later := due + max(_REPLAN_STEPS, int(_REPLAN_GROWTH * due))) <= held:
+        history, experience = self.learner.history, self.learner.experience
+        held, due = (
+            len(experience._held) + len(experience._new),
+            int(history[-1]["budget/target_samples"]) if history else 0,
+        )
+        if self._legal.size + sum(len(witness.tally) for witness in self.witnesses) <= _MOST_REFITTED_ENTRIES:
+            while (later := due + max(_LEAST_STEPS, int(_REFIT_GROWTH * due))) <= held:
                 due = later
-        if due != self._solved:
-            self._adopt(self._since(0)[:due])
-        assert self._solution is not None
-        if self._counted < 0:
-            (self._onward, self._bonus), self._fresh = self._solution.hopes(), np.zeros(self._legal.shape)
-            self._counted = due
-        if held > self._counted:
-            new = self._since(self._counted)
-            np.add.at(self._fresh, (self.labels.numbers(new.states), new.actions), 1)
-            self._counted = held
-        rows = self.labels.numbers(states)
-        before = self._solution.posterior.real.tries.reshape(self._legal.shape)[rows] + 0.05
-        return self._onward[rows] + self._bonus[rows] * before / (before + self._fresh[rows])
+        solution = self._solution if self._solution and due == self._solved else self._adopt(self._since(0)[:due])
+        self._since_fit += self.rows(self._since(due + len(self._since_fit))).pairs.tolist()
+        rows, tries = self.labels.numbers(states), solution.posterior.real.tries.reshape(self._legal.shape)
+
+        def left(steps: int, rows: np.ndarray | slice) -> np.ndarray:
+            fresh = np.bincount(self._since_fit[:steps], minlength=tries.size).reshape(tries.shape)
+            return 1 / (1 + fresh[rows] / (tries[rows] + 0.05))
+
+        values, share = solution.values[rows], left(held - due, rows)
+        if not solution.directed:
+            return values + share * solution.bonus[rows]
+        steps = held - due - (held - due) % (_LEAST_STEPS + solution.work // 500)
+        if self._sought[0] != steps:
+            every = left(steps, slice(None))
+            sought = solution.seeking(every * (solution.bonus + solution.surprise))
+            self._sought = steps, sought, solution.on_trust((tries == 0) & (every == 1))
+        _, sought, on_trust = self._sought
+        hoped = np.maximum(values + share * solution.surprise[rows], sought[rows]) + share * solution.bonus[rows]
+        return np.where(on_trust[rows, None], values, hoped)
 
     def rules(self, correct: bool = True, own: bool = True) -> Rules:
         learner = self.learner
@@ -156,7 +175,7 @@ class Counter:
 
     def _adopt(self, target: Samples) -> Solution:
         self._solution = solution = self.solve(target)
-        self._solved, self._counted = len(target), -1
+        self._solved, self._since_fit, self._sought = len(target), [], (-1, np.zeros(0), np.zeros(0))
         return solution
 
     def _since(self, start: int) -> Samples:
@@ -184,7 +203,7 @@ class Counter:
     def _witness(self, number: int) -> Witness:
         tally = self.surveys[number].tally
         tally = tally if self.learner.task.state_map is None else tally.lifted(self._images)
-        return Witness(f"simulator_{number + 1}", tally, self.trends)
+        return Witness.of(f"simulator_{number + 1}", tally, self.trends)
 
     @cached_property
     def _images(self) -> np.ndarray:
@@ -201,6 +220,7 @@ class CountingLearner(Learner):
     """A learner that hands discrete tasks to a Counter. Its `update` and `prepare` ask for `counter` first."""
 
     counter_class: ClassVar[type[Counter]] = Counter
+    set_aside: list[str]
 
     @cached_property
     def counter(self) -> Counter | None:
@@ -232,7 +252,7 @@ class CountingLearner(Learner):
         return super().restore_values(state)
 
 
-def overrides(learner: Learner, methods: Sequence[str] | set[str]) -> bool:
+def overrides(learner: Learner, methods: Collection[str]) -> bool:
     """Whether a class of the user's own defines any of these methods."""
     own = (kind for kind in type(learner).__mro__ if not kind.__module__.startswith("mftorch."))
     return any(method in vars(kind) for kind in own for method in methods)

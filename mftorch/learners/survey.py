@@ -38,9 +38,11 @@ class Survey:
         while left >= self.actions or len(parts) == 1:
             if not (wanted := known * (goal - depth)).any():
                 parts = [Tally.join(parts)]
-                if goal >= _MOST_DRAWS or (goal >= _SURE_DRAWS and _certain(parts[0])):
+                pairs = known.sum() * self.actions
+                most = max(_MOST_DRAWS, steps * min(self.factor, 5) // pairs)
+                if goal >= most or (goal >= _SURE_DRAWS and _certain(parts[0])):
                     break
-                goal = min(2 * goal, _MOST_DRAWS, goal + 1 + left // (known.sum() * self.actions))
+                goal = min(2 * goal, most, goal + 1 + left // pairs)
                 continue
             states = _in_turns(wanted)[: max(1, left // self.actions)]
             parts.append(part := self._draw(states, rng))

@@ -1,6 +1,7 @@
 """Successors among discrete states: each pair's real counts, under a prior that the cheap data shapes."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -12,9 +13,11 @@ from mftorch.estimators import shrinkage
 from mftorch.estimators.shrinkage import TINY, Forecasts, Mixture, mixture, voice
 from mftorch.models.payments import Payments, Trends, fit_payments
 
-_MOST_ENTRIES = 4000  # that the prior is fitted to
+_MOST_ENTRIES = 2500  # that the prior is fitted to
 _MOST_SWAPS = 64  # actions times sources
 _LEAST_WEIGHT = 0.01
+_CHARGE = 1.5  # the evidence that a weight must earn, in logs
+_STEADY, _ERRATIC = 0.01, 1.5  # varieties: below the one there is none, and above the other no usual outcome
 _VAGUE = 1e6  # the draws behind the forecast that knows nothing of the pair
 
 
@@ -32,17 +35,37 @@ class Endings(NamedTuple):
         return cls(rate, shrinkage.firmest(evidence), shrinkage.evidence_of_chance(evidence))
 
 
+@dataclass(frozen=True, eq=False)
 class Witness:
     """A simulator's or a source's tally, and what follows from it alone."""
 
-    def __init__(self, name: str, tally: Tally, trends: Trends):
-        self.name, self.tally, self.endings = name, tally, Endings.of(tally)
-        self.payments = fit_payments(tally, trends).mean
+    name: str
+    tally: Tally
+    payments: Payments
+    endings: Endings
+    variety: float  # the odds against two draws of a pair agreeing
+
+    @classmethod
+    def of(cls, name: str, tally: Tally, trends: Trends) -> "Witness":
         tries = tally.tries[tally.pairs]
         alike = tally.counts @ ((tally.counts - 1) / np.maximum(tries - 1, 1))
-        # The odds against two draws of a pair agreeing. Where they always do, one draw is as good as many.
-        self.variety = (tally.counts[tries > 1].sum() + 1) / (alike + 0.5) - 1
-        self.draws = tally.tries * (1 + 0.01 / self.variety)
+        variety = (tally.counts[tries > 1].sum() + 1) / (alike + 0.5) - 1
+        return cls(name, tally, fit_payments(tally, trends).mean, Endings.of(tally), variety)
+
+    @cached_property
+    def draws(self) -> np.ndarray:
+        """(S * A,) what each pair's samples are worth. Where draws always agree, one is as good as many."""
+        return self.tally.tries * (1 + _STEADY / self.variety)
+
+    def ending_as(self, real: Tally) -> "Witness":
+        """With episodes ending in the states where the real ones do, if the state alone decides that."""
+        ours, theirs = self.tally.arrivals > 0, real.arrivals > 0
+        wrong = np.tile((ours != theirs).all(0) & (ours[0] != ours[1]), 2)
+        if theirs.all(0).any() or not wrong.any():
+            return self
+        outcomes = self.tally.outcomes
+        flipped = replace(self.tally, outcomes=(outcomes + wrong[outcomes] * real.shape[0]) % len(wrong))
+        return replace(self, tally=Tally.join([flipped]))
 
     @cached_property
     def usual(self) -> csr_array:
@@ -67,38 +90,49 @@ class Prior:
     """A pair's outcomes are forecast by each witness, by the state's other actions, and by all real arrivals.
 
     With `swap`, a witness also offers what its other actions do in that state, which makes up for controls that
-    slip or are wired otherwise. The real outcomes decide the forecasts' weights, and how firm their mean is.
+    slip or are wired otherwise, and what each usually does, so that the slips can be learned afresh. The real
+    outcomes decide the forecasts' weights, and how firm their mean is.
     """
 
     def __init__(self, real: Tally, witnesses: Sequence[Witness], swap: bool):
         self.real, self.witnesses = real, witnesses
         states, actions = real.shape
-        turns = actions if swap and actions * len(witnesses) <= _MOST_SWAPS else 1
-        if turns > 1 and any(0.01 < witness.variety < 1.5 for witness in witnesses):
-            turns *= 2
+        views = actions if swap and actions * len(witnesses) <= _MOST_SWAPS else 1
+        if views > 1 and any(_STEADY < witness.variety < _ERRATIC for witness in witnesses):
+            views *= 2
         by_state = csr_array((real.counts, (real.pairs // actions, real.outcomes)), (states, 2 * states))
         self.sibling_counts = by_state[np.arange(len(real.tries)) // actions] - scaled(real.chances, real.tries)
         self.sibling_tries = real.tries.reshape(real.shape).sum(1).repeat(actions) - real.tries
-        weights, strength, _ = self._fit(self._forecasts(turns), turns)
+        forecasts = self._forecasts(views)
+        fit = self._fit(forecasts.thinned(_MOST_ENTRIES), views)
+        weights = fit.weights
         weights[:, 1:] *= weights[:, 1:] >= _LEAST_WEIGHT * weights.max(1, keepdims=True)
-        self.turns = weights[:, 2:].reshape(actions, len(witnesses), turns).transpose(1, 2, 0)  # (K, turns, A)
+        self.views = weights[:, 2:].reshape(actions, len(witnesses), views).transpose(1, 2, 0)  # (K, views, A)
 
         unknown, siblings = np.tile(weights[:, 0], states), np.tile(weights[:, 1], states) * voice(self.sibling_tries)
         blur = unknown**2 / _VAGUE + siblings**2 / np.maximum(self.sibling_tries, 1)
-        self.blends: list[list[tuple[int, np.ndarray]]] = []
+        self.blends: list[list[tuple[int, np.ndarray]]] = []  # each witness's views, and their parts in each pair
         shares = np.zeros((len(witnesses), len(unknown)))
-        for share, witness, by_turn in zip(shares, witnesses, self.turns, strict=True):
+        for share, witness, by_view in zip(shares, witnesses, self.views, strict=True):
             parts = []
-            for turn in np.flatnonzero(by_turn.any(1)):
-                draws = self.turned(witness.view(turn)[1], turn)
-                parts.append((turn, np.tile(by_turn[turn], states) * voice(draws)))
-                share += parts[-1][1]
-                blur += parts[-1][1] ** 2 / np.maximum(draws, 1)
-            self.blends.append([(turn, part / (share + TINY)) for turn, part in parts] or [(0, witness.draws > 0)])
+            for index in np.flatnonzero(by_view.any(1)).tolist():
+                draws = self.turned(witness.view(index)[1], index)
+                part = np.tile(by_view[index], states) * voice(draws)
+                blur += part**2 / np.maximum(draws, 1)
+                # One or two draws of a pair that varies much say little. The rest of their part is unknown.
+                doubtful = part * (witness.variety / (witness.variety + draws)) ** draws
+                parts.append((index, part - doubtful))
+                share += part - doubtful
+                unknown += doubtful
+            self.blends.append([(index, part / (share + TINY)) for index, part in parts] or [(0, witness.draws > 0)])
         self.covered = np.array([self.corrected(k, w.draws) > 0 for k, w in enumerate(witnesses)]).reshape(shares.shape)
         total = unknown + siblings + shares.sum(0)
         self.unknown, self.siblings, self.shares = unknown / total, siblings / total, shares / total
-        self.strength = 1 / (1 / strength + blur / total**2)
+        self.strength = 1 / (1 / fit.strength + blur / total**2)
+        repeats, firmest = real.counts.sum() - len(real), np.inf
+        if repeats and len(real) == len(forecasts.kinds) and self.says @ [w.variety for w in witnesses] < _STEADY:
+            firmest = (5 / repeats) ** 2  # nothing has ever varied, so a pair's one outcome is all but certain
+        self.strength[real.tries > 0] = fit.strengths(forecasts).clip(max=firmest)
 
     def turned(self, values: np.ndarray, turn: int) -> np.ndarray:
         """(S * A,) for each pair, the entry of the action that comes `turn` places after its own."""
@@ -106,7 +140,7 @@ class Prior:
 
     def corrected(self, index: int, values: np.ndarray) -> np.ndarray:
         """A witness's (S * A,) `values`, with its actions mixed as the real ones are."""
-        return sum(part * self.turned(values, turn) for turn, part in self.blends[index])
+        return np.sum([part * self.turned(values, turn) for turn, part in self.blends[index]], 0)
 
     @cached_property
     def chances(self) -> list[csr_array]:
@@ -122,7 +156,7 @@ class Prior:
         """Each witness's payments and what mixing its actions changes in them; their owners; their likely slopes."""
         found = [(index, witness.payments) for index, witness in enumerate(self.witnesses)]
         for index, (pair, arrival) in list(found):
-            if self.turns[index, 1:].any():
+            if self.views[index, 1:].any():
                 covered = self.corrected(index, np.ones(len(pair)))
                 change = self.corrected(index, pair) - covered * pair
                 if np.ptp(change) > 1e-6 * (np.ptp(pair) + np.ptp(arrival)):
@@ -133,21 +167,19 @@ class Prior:
     @property
     def says(self) -> np.ndarray:
         """(K,) each witness's weight."""
-        return self.turns.sum(1).mean(1)
+        return self.views.sum(1).mean(1)
 
-    def _forecasts(self, turns: int) -> Forecasts:
+    def _forecasts(self, views: int) -> Forecasts:
         """Of the real outcomes, each made without the samples of its own pair."""
         (states, actions), real = self.real.shape, self.real
         arrivals = np.bincount(real.outcomes, real.counts, 2 * states)
-        if len(real) > _MOST_ENTRIES:
-            real = real[np.random.default_rng(0).random(len(real.tries))[real.pairs] < _MOST_ENTRIES / len(real)]
         pairs, groups = np.unique(real.pairs, return_inverse=True)
-        novelty, elsewhere = 1 + (arrivals == 1).sum(), arrivals.sum() - self.real.tries[real.pairs]
+        novelty, elsewhere = 1 + (arrivals == 1).sum(), arrivals.sum() - real.tries[real.pairs]
         vague = (arrivals[real.outcomes] - real.counts + novelty / (states + 1)) / (elsewhere + novelty)
         nearby = entries(self.sibling_counts, real.pairs, real.outcomes) / np.maximum(self.sibling_tries[real.pairs], 1)
         chances, draws = [vague, nearby], [np.full(len(pairs), _VAGUE), self.sibling_tries[pairs]]
         for witness in self.witnesses:
-            for own, behind, turn in map(witness.view, range(turns)):
+            for own, behind, turn in map(witness.view, range(views)):
                 rows = pairs - pairs % actions + (pairs + turn) % actions
                 missed = (witness.variety / (witness.variety + behind[rows]))[groups]
                 shown = entries(own, rows[groups], real.outcomes)
@@ -155,27 +187,29 @@ class Prior:
                 draws.append(behind[rows])
         return Forecasts(np.stack(chances, 1).clip(min=0), real.counts, groups, np.stack(draws, 1), pairs % actions)
 
-    def _fit(self, forecasts: Forecasts, turns: int) -> Mixture:
-        """The best of ever freer mixtures, each charged for the weights that it uses."""
-        count, actions = len(self.witnesses), self.real.shape[1]
-        same = np.r_[0, 0, np.tile(np.arange(turns) == 0, count)]
-        own = np.r_[1, 1, np.zeros(count * turns)]
-        prior = 2 * same / max(count, 1) + own * (1e-3 if count else 0.5)
+    def _fit(self, forecasts: Forecasts, views: int) -> Mixture:
+        """The best of a few mixtures, each charged for the weights that it uses."""
+        count, actions, outcomes = len(self.witnesses), self.real.shape[1], len(forecasts.counts)
+        owner, view = np.divmod(np.arange(count * views), views)
 
-        def fitted(allowed: np.ndarray, pseudo: np.ndarray = prior, tied: bool = True) -> Mixture:
-            fit = mixture(forecasts, np.tile(allowed / allowed.sum(), (actions, 1)), pseudo * allowed, tied)
-            used = fit.weights[:1] if tied else fit.weights
-            return fit._replace(evidence=fit.evidence - 1.5 * ((used[:, 2:] > 0.02).sum() - tied))
+        def fitted(chosen: np.ndarray, favour: float = 0, tied: bool = True) -> Mixture:
+            plain = chosen.any() and not view[chosen].any()
+            allowed, prior = (
+                np.r_[1, 1, chosen],
+                np.r_[[1e-3 if chosen.any() else 0.5] * 2, chosen * plain * 2 / (count or 1)],
+            )
+            fit = mixture(forecasts, np.tile(allowed / allowed.sum(), (actions, 1)), prior, tied)
+            used = (fit.weights[: 1 if tied else None, 2:] > 2 * _LEAST_WEIGHT).sum()
+            return fit._replace(evidence=fit.evidence - _CHARGE * used + favour)
 
-        fits = [fitted(own + same)]
-        if count and len(forecasts.counts):
-            fits.append(fitted(own, own / 2))
-            # Witnesses are doubted only once there has been a fair chance to bear them out.
-            fits[-1] = fits[-1]._replace(evidence=fits[-1].evidence + min(len(forecasts.counts) / 25 - 6, 2))
-            for steady in range(turns // actions if actions > 1 else 0):
-                allowed = np.r_[1, 1, np.tile(np.arange(turns) // actions == steady, count)].astype(float)
-                pseudo = np.r_[1e-3, 1e-3, np.zeros(count * turns)]
-                fits += [fitted(allowed, pseudo, tied) for tied in (True, False)]
+        fits = [fitted(view == 0, favour=1)]
+        if count and outcomes:
+            # Witnesses are dismissed only once there has been a fair chance to bear them out.
+            fits.append(fitted(view < 0, favour=min(outcomes / 25 - 5, 3)))
+            if count > 1:
+                fits.append(fitted((view == 0) & (owner == fits[0].weights[0, 2::views].argmax()), favour=1))
+            for steady in range(views // actions if views > 1 else 0):
+                fits += [fitted(view // actions == steady, tied=tied) for tied in (True, False)]
         return max(fits, key=lambda fit: fit.evidence)
 
 

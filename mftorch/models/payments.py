@@ -134,7 +134,7 @@ def _regression(
     reach = np.array([np.ptp(hint.pair) + np.ptp(hint.arrival) for hint in hints])
     # A slope may well be off by 1, or by whatever it takes to change the hint's units into the real ones.
     doubts = np.r_[np.maximum(1, np.ptp(tally.rewards) / np.maximum(reach.max(), 1e-9 * paid + TINY)) * (reach > 0), 0]
-    doubts[-1] = max(paid, np.abs(offered).max())
+    doubts[-1] = max(paid, reach.max(), np.abs(offered).max())
     design, left = np.c_[offered, np.ones(len(tally))] * doubts, tally.rewards - offered @ beliefs
     weighted = design.T * weights
     shift, covariance = ridge(weighted @ design, weighted @ left, weights @ left**2, weights.sum(), np.ones(1))
