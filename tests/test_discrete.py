@@ -115,6 +115,12 @@ def test_exploration_finds_the_way_through_a_maze(kind):
     assert regret(kind(Task(maze())).learn(steps=1000)) == pytest.approx(0, abs=1e-6)
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_exploration_gets_past_the_cliff(seed):
+    learner = MC(Task("CliffWalking-v1", horizon=200), seed=seed).learn(steps=300).learn(steps=300)
+    assert performance(learner).score == pytest.approx(-13)
+
+
 @pytest.mark.parametrize("wrong", [{"door": 6}, {"goal": 40}], ids=str)
 def test_a_simulator_that_is_wrong_in_one_place_is_overruled_there(wrong):
     task = Task(maze(), maze(**wrong))

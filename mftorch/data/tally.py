@@ -82,6 +82,13 @@ class Tally:
         return np.bincount(self.outcomes, self.counts, 2 * self.shape[0]).reshape(2, -1)
 
     @cached_property
+    def variety(self) -> float:
+        """The odds against two draws of a pair agreeing; 1 if no pair was repeated."""
+        tries = self.tries[self.pairs]
+        alike = self.counts @ ((self.counts - 1) / np.maximum(tries - 1, 1))
+        return float((self.counts[tries > 1].sum() + 1) / (alike + 0.5) - 1)
+
+    @cached_property
     def chances(self) -> csr_array:
         """(S * A, 2 S) the share of each outcome. An untried pair's row is empty."""
         offsets = np.r_[0, np.bincount(self.pairs, minlength=len(self.tries)).cumsum()]

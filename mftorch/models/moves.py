@@ -43,19 +43,15 @@ class Witness:
     tally: Tally
     payments: Payments
     endings: Endings
-    variety: float  # the odds against two draws of a pair agreeing
 
     @classmethod
     def of(cls, name: str, tally: Tally, trends: Trends) -> "Witness":
-        tries = tally.tries[tally.pairs]
-        alike = tally.counts @ ((tally.counts - 1) / np.maximum(tries - 1, 1))
-        variety = (tally.counts[tries > 1].sum() + 1) / (alike + 0.5) - 1
-        return cls(name, tally, fit_payments(tally, trends).mean, Endings.of(tally), variety)
+        return cls(name, tally, fit_payments(tally, trends).mean, Endings.of(tally))
 
     @cached_property
     def draws(self) -> np.ndarray:
         """(S * A,) what each pair's samples are worth. Where draws always agree, one is as good as many."""
-        return self.tally.tries * (1 + _STEADY / self.variety)
+        return self.tally.tries * (1 + _STEADY / self.tally.variety)
 
     def ending_as(self, real: Tally) -> "Witness":
         """With episodes ending in the states where the real ones do, if the state alone decides that."""
@@ -98,7 +94,7 @@ class Prior:
         self.real, self.witnesses = real, witnesses
         states, actions = real.shape
         views = actions if swap and actions * len(witnesses) <= _MOST_SWAPS else 1
-        if views > 1 and any(_STEADY < witness.variety < _ERRATIC for witness in witnesses):
+        if views > 1 and any(_STEADY < witness.tally.variety < _ERRATIC for witness in witnesses):
             views *= 2
         by_state = csr_array((real.counts, (real.pairs // actions, real.outcomes)), (states, 2 * states))
         self.sibling_counts = by_state[np.arange(len(real.tries)) // actions] - scaled(real.chances, real.tries)
@@ -120,7 +116,7 @@ class Prior:
                 part = np.tile(by_view[index], states) * voice(draws)
                 blur += part**2 / np.maximum(draws, 1)
                 # One or two draws of a pair that varies much say little. The rest of their part is unknown.
-                doubtful = part * (witness.variety / (witness.variety + draws)) ** draws
+                doubtful = part * (witness.tally.variety / (witness.tally.variety + draws)) ** draws
                 parts.append((index, part - doubtful))
                 share += part - doubtful
                 unknown += doubtful
@@ -130,7 +126,7 @@ class Prior:
         self.unknown, self.siblings, self.shares = unknown / total, siblings / total, shares / total
         self.strength = 1 / (1 / fit.strength + blur / total**2)
         repeats, firmest = real.counts.sum() - len(real), np.inf
-        if repeats and len(real) == len(forecasts.kinds) and self.says @ [w.variety for w in witnesses] < _STEADY:
+        if repeats and len(real) == len(forecasts.kinds) and self.variety < _STEADY:
             firmest = (5 / repeats) ** 2  # nothing has ever varied, so a pair's one outcome is all but certain
         self.strength[real.tries > 0] = fit.strengths(forecasts).clip(max=firmest)
 
@@ -169,6 +165,11 @@ class Prior:
         """(K,) each witness's weight."""
         return self.views.sum(1).mean(1)
 
+    @property
+    def variety(self) -> float:
+        """That of the witnesses, as far as they have a say."""
+        return float(self.says @ [witness.tally.variety for witness in self.witnesses])
+
     def _forecasts(self, views: int) -> Forecasts:
         """Of the real outcomes, each made without the samples of its own pair."""
         (states, actions), real = self.real.shape, self.real
@@ -181,7 +182,7 @@ class Prior:
         for witness in self.witnesses:
             for own, behind, turn in map(witness.view, range(views)):
                 rows = pairs - pairs % actions + (pairs + turn) % actions
-                missed = (witness.variety / (witness.variety + behind[rows]))[groups]
+                missed = (witness.tally.variety / (witness.tally.variety + behind[rows]))[groups]
                 shown = entries(own, rows[groups], real.outcomes)
                 chances.append((1 - missed) * shown + missed * vague)
                 draws.append(behind[rows])

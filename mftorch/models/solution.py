@@ -15,6 +15,7 @@ from mftorch.models.posterior import Posterior
 
 _CAUTION = 0.5  # standard errors taken off the reward of a step whose successor is unknown
 _HOPE = 2.0  # standard errors added to a value for exploring
+_FEW_SUCCESSORS = 4  # as a variety
 _MOST_WORK = 1e9  # entries visited in one solution
 _ENOUGH_STEPS, _MOST_STEPS = 30, 10_000  # to tell what a step is like in general
 
@@ -22,8 +23,8 @@ _ENOUGH_STEPS, _MOST_STEPS = 30, 10_000  # to tell what a step is like in genera
 class Solution:
     """The optimal values of a posterior in which the witnesses have these (K, S * A) `shares`.
 
-    An unknown successor is first taken for a typical one. But if steps prove to be `local`, leading to states worth
-    about as much as their own, that would make it a short cut, and so it counts as standing still.
+    An unknown successor is first taken for a typical one. But if steps are `local`, leading to few states or to
+    ones worth about as much as their own, that would make it a short cut, and so it counts as standing still.
     `pay` may change the (S * A,) mean rewards.
     """
 
@@ -50,7 +51,8 @@ class Solution:
 
         lasting = seen[seen.outcomes < states]
         before, after = self.worth[lasting.pairs // actions], self.worth[lasting.outcomes]
-        self.local = len(lasting) < 3 or np.ptp(after) < 1e-6 * self.unit or correlation(before, after) > 0.4
+        scattered = max(posterior.real.variety, posterior.prior.variety) > _FEW_SUCCESSORS and len(lasting) > 2
+        self.local = not scattered or correlation(before, after) > 0.4
         if self.local and len(seen):
             self.rewards = rewarded(self._blind_arrivals(seen))
             # Nor may the chance of its ending the episode make an unknown step attractive.

@@ -16,7 +16,8 @@ from mftorch.paper_settings import TableSettings
 class Table(QFunction):
     """A pair's value is the weighted mean of its targets. Only states with data take up memory.
 
-    See TableSettings for the value of a pair with none.
+    See TableSettings for the value of a pair with none. Unless that is set, the default learners fill the table of a
+    small enough task by counting, with each pair shrunk toward what the others suggest.
     """
 
     name = "table"
