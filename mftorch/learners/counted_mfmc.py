@@ -58,7 +58,8 @@ class ControlledCounter(Counter):
         posterior = (Posterior if own_alpha or not returns else Posterior.sifted)(real, self.witnesses, rules)
         shares, tried = posterior.shares, real.tries > 0
         if not returns:
-            shares = posterior.prior.shares
+            shares = posterior.prior.shares + 1e-9 * posterior.prior.covered
+            shares /= shares.sum(0) + TINY
         elif not settings.control_variate:
             shares = shares * ~tried
         elif own_alpha and self.witnesses and len(target):
