@@ -236,7 +236,8 @@ def suite() -> Section:
     text = (
         f"Median real steps until the greedy policy first gets {rule.SHARE:.0%} of the way from a random policy's "
         "return to the best known one. Runs that hit their cap give bounds. Where both need no step, the ratio is 1. "
-        "The worst seed is the share of that way at which it stopped. Held-out tasks had no part in tuning."
+        "The worst seed is the share of that way at which it stopped. Held-out tasks had no part in tuning. "
+        "DQN has ten seeds, or fewer once six have hit the cap, since the rest could not change the median."
     )
     columns = ["Pair", "Steps", "Seeds that got there", "Worst seed", "DQN", "Fine-tuned DQN"]
     cases = product(LABELS, plan.SUITE_CAPS, ("mild", "large"))

@@ -1,7 +1,7 @@
 """Stable-Baselines3's DQN on the Gymnasium suite: from scratch, and pre-trained in the simulator and fine-tuned.
 
     python -m venv PEERS && PEERS/bin/pip install -c constraints.txt . "gymnasium[box2d]" stable-baselines3==2.9.2
-    PEERS/bin/python scripts/peers_dqn.py outputs/peers [TASK ...]
+    PEERS/bin/python scripts/peers_dqn.py outputs/peers [TASK ...] --settled
 
 The folder keeps the pre-trained networks. Results are added to scripts/peers.csv, and only missing runs are made.
 """
@@ -16,7 +16,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 import torch
-from learning_rule import FIRST_SEED, TORQUES, Actor, bar, score
+from learning_rule import FIRST_SEED, TABLES, TORQUES, Actor, bar, score
 from peers_results import RESULTS, Result, add, read
 from stable_baselines3 import DQN
 
@@ -41,6 +41,7 @@ SETTINGS: dict[str, tuple[dict[str, Any], int, int]] = {
     "taxi": (_CARTPOLE, 200_000, 64),
 }
 SCRATCH_CAPS = dict.fromkeys(NAMES, 20_000) | dict.fromkeys(("cartpole", "pendulum", "frozen_lake"), 30_000)
+SCRATCH_CAPS["lunar_lander"] = 10_000
 FINE_TUNING_CAPS = dict.fromkeys(NAMES, 5000) | dict.fromkeys(("taxi", "lunar_lander"), 8000)
 FINE_TUNING_STARTS = 64
 FIRST_TEST, TEST_GROWTH = 50, 1.25  # mftorch is tested less often: after rounds that grow by half
@@ -94,7 +95,10 @@ def first_passage(name: str, model: DQN, seed: int, cap: int) -> tuple[int, bool
 
 
 def pretrain(name: str, gap: str, path: Path) -> tuple[int, bool, float]:
-    """Keep the network that does best in the simulator. Stop once it is past the bar there and no longer improves."""
+    """Keep the network that does best in the simulator. Stop once it is past the bar there and no longer improves.
+
+    The tables have no published total, so one that is still short of the bar gets as many steps again.
+    """
     model, every = make(name, gap, 0), SETTINGS[name][1] // PRETRAINING_TESTS
     scores: list[float] = []
     states = []
@@ -107,6 +111,8 @@ def pretrain(name: str, gap: str, path: Path) -> tuple[int, bool, float]:
         return max(scores) >= bar(name) and len(scores) - 1 - int(np.argmax(scores)) >= PATIENCE
 
     train_until(name, model, done)
+    if name in TABLES and max(scores) < bar(name):
+        model.learn(SETTINGS[name][1], callback=lambda *_: not done(model.num_timesteps), reset_num_timesteps=False)
     torch.save(states[np.argmax(scores)], path)
     return model.num_timesteps, bool(max(scores) >= bar(name)), max(scores)
 
