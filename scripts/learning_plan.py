@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 PAPER_SEEDS, SEEDS = 20, 10  # SEEDS is for every run but the papers' rows themselves
-LAKE_SEEDS = 30  # for FrozenLake's paired tests: its runs are quick, and its returns vary widely
+LAKE_SEEDS = 20  # for FrozenLake's paired tests: its runs are quick, and its returns vary widely
 LABELS = {"iwfqi": "IW-FQI", "mfmc": "MFMC"}
 
 
@@ -43,15 +43,16 @@ SUITE_CAPS = {
 SCRATCH_TARGET, FINE_TUNED_TARGET = 0.1, 0.5
 
 MARGIN = -0.05  # of the range from random to best
-HARM_STEPS = {"cartpole": 300, "pendulum": 600, "frozen_lake": 1000}
-PERFECT_STEPS = {"cartpole": 200, "pendulum": 400, "frozen_lake": 300}
-MIXED_STEPS = {"pendulum": 400}
+HARM_STEPS = {"cartpole": 150, "pendulum": 400, "frozen_lake": 1000}
+PERFECT_STEPS = {"cartpole": 100, "pendulum": 200, "frozen_lake": 300}
+MIXED_STEPS = {"pendulum": 200, "frozen_lake": 200}
 MIXED = ("misleading", "noise", "mild", "noise", "misleading", "noise")
 
-# The tasks are rows of PAPERS, by task and episodes, and those rows' runs are the reference.
+# A budget is in episodes for a row of PAPERS, and otherwise in steps. The last task of each learner is the one that
+# was named, before the final runs, as the place where its weights or its control variate must matter.
 ABLATION_TASKS = {
-    "iwfqi": [("puddle", 10), ("acrobot", 10), ("dam", 1)],
-    "mfmc": [("puddle", 5), ("puddle_drift", 5), ("synthetic/-3", 250)],
+    "iwfqi": [("puddle", 10), ("dam", 1), (f"suite/frozen_lake/{'+'.join(MIXED)}", 200)],
+    "mfmc": [("puddle", 5), ("synthetic/-3", 250), ("suite/frozen_lake/mild", 200)],
 }
 ABLATIONS: dict[str, dict[str, dict[str, bool]]] = {
     "iwfqi": {
@@ -65,7 +66,7 @@ ABLATIONS: dict[str, dict[str, dict[str, bool]]] = {
 # The task with all of its simulators, with each alone, and the budget
 SEVERAL = [
     ("puddle/1+2+3", ["puddle", "puddle/2", "puddle/3"], 5, "episodes"),
-    ("suite/pendulum/mild+large", ["suite/pendulum/mild", "suite/pendulum/large"], 400, "steps"),
+    ("suite/pendulum/mild+large", ["suite/pendulum/mild", "suite/pendulum/large"], 200, "steps"),
 ]
 
 QUICK_SEEDS = 2

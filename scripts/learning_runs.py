@@ -108,6 +108,11 @@ def _learn(run: Run, learner: Learner, outcome: Outcome) -> None:
             outcome.scores["earlier"] = scored()
 
     with suppress(_PassedError):
+        if run.until_bar:
+            learner.learn(steps=0, callback=after_round)
+            if not learner.starts_from_cheap_data:
+                learner.values = None  # as in a run that was not asked for a policy before its first step
+                learner.history.clear()
         for budget in run.budgets:
             more: dict[str, Any] = {run.unit: budget - spent()}
             learner.learn(**more, callback=after_round)

@@ -314,23 +314,27 @@ def _effect(change: Interval | None) -> str:
 
 
 def ablations() -> Section:
-    def row(paper: Paper, label: str, settings: dict[str, bool]) -> Row:
-        full = paper_run(paper)
-        run = replace(full, budgets=(paper.episodes,), settings=tuple(settings.items()))
+    def row(learner: str, task: str, budget: int, label: str, settings: dict[str, bool]) -> Row:
+        full = Run(task, learner, (budget,), "steps")
+        name = f"{task.split('/')[1] if '/' in task else ''}, {'one good source of six' if '+' in task else 'mild'}"
+        name += f", {budget} steps"
+        if not task.startswith("suite/"):
+            full, name = paper_run(paper := _paper(learner, task, budget)), paper.name
+        run = replace(full, budgets=(budget,), settings=tuple(settings.items()))
 
         def cells(results: Results) -> list[str]:
-            scores, reference = results.scores(run), results.scores(full, paper.episodes)
+            scores, reference = results.scores(run), results.scores(full, budget)
             change = difference(scores, reference)
             paired = {seed: value for seed, value in reference.items() if seed in scores}
             returns = [shown(mean(scores)), shown(mean(paired)), shown(change), _effect(change)]
             return [*returns, results.variance_ratio(run), results.variance_ratio(full)]
 
-        return Row(f"{LABELS[paper.learner]}, {paper.name}: {label}", [run, full], cells)
+        return Row(f"{LABELS[learner]}, {name}: {label}", [run, full], cells)
 
     def rows() -> Iterator[Row]:
         for learner, cases in plan.ABLATION_TASKS.items():
             for case, ablation in product(cases, plan.ABLATIONS[learner].items()):
-                yield row(_paper(learner, *case), *ablation)
+                yield row(learner, *case, *ablation)
 
     text = "Paired by seed. The variance ratio is that of the corrected returns over the plain ones, in the last round."
     columns = ["Ablation", "Return", "Defaults", "Difference", "Effect", "Variance ratio", "With the defaults"]
