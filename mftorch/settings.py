@@ -56,7 +56,7 @@ class LearnerSettings(Options):
 
 @dataclass
 class FQISettings(LearnerSettings):
-    fill: int = option(14_000, 0)  # moved copies of the samples bring a smaller set up to this size
+    fill: int = option(14_000, 0)  # the most moved copies that join the samples
 
 
 @dataclass
@@ -77,6 +77,7 @@ class MFMCSettings(MCSettings):
     draws: int = option(8, 1)  # simulator calls paired with each high-fidelity step
     calibrate: bool = True  # learn the simulator's discrepancy
     control_variate: bool = True  # false sets both coefficients to 0
+    returns: bool = True  # false leaves the policy to the calibrated simulator alone
 
 
 @dataclass
@@ -86,9 +87,9 @@ class BaselineSettings(LearnerSettings):
 
 @dataclass
 class NetworkSettings(Options):
-    width: int = option(64, 1)  # units in each of the default network's two layers
-    centres: int = option(192, 1)  # the most radial basis features beside the network's
-    steps: int = option(400, 0)  # gradient steps in each of the four passes of a fit
+    width: int = option(96, 1)  # units in each of the default network's two layers
+    centres: int = option(128, 1)  # the most radial basis features beside the network's
+    steps: int = option(700, 0)  # gradient steps in each of the four passes of a fit
     batch_size: int = option(256, 1)
     learning_rate: float = option(0.01, 0)
     caution: float = option(1.0, 0)  # standard errors taken off each value

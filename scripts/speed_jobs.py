@@ -33,25 +33,23 @@ def first_round(overrides: list[str]) -> Figures:
 
 def gradient_steps(width: int, batch: int, steps: int) -> Figures:
     """From two fits that differ only in their gradient steps, which two more fits count."""
+    from unittest.mock import patch
 
-    class Counting(mftorch.Network):
-        rows = 0
-
-        def loss(self, predictions: Any, targets: Any) -> Any:
-            self.rows += len(predictions)
-            return super().loss(predictions, targets)
+    from mftorch.models.descent import Descent
 
     task = mftorch.Task(target=_scattered(4, 2, 5000, 0.0), gamma=0.9)
 
-    def fit(q: mftorch.Network) -> float:
+    def fit(count: int) -> float:
+        q = mftorch.Network(width=width, batch_size=batch, steps=count)
         return timed(mftorch.FQI(task, q=q, fill=0, iterations=12).fit)
 
-    options = [{"width": width, "batch_size": batch, "steps": count} for count in (steps // 10, steps)]
-    counting = [Counting(**given) for given in options]
-    for q in counting:
-        fit(q)
-    few, many = (min(fit(mftorch.Network(**given)) for _ in range(2)) for given in options)
-    return {"rate": (counting[1].rows - counting[0].rows) / batch / (many - few)}
+    def taken(count: int) -> int:
+        with patch.object(Descent, "step") as step:
+            fit(count)
+        return step.call_count
+
+    few, many = (min(fit(count) for _ in range(2)) for count in (steps // 10, steps))
+    return {"rate": (taken(steps) - taken(steps // 10)) / (many - few)}
 
 
 def write_gp_problem(rows: int) -> None:

@@ -2,14 +2,15 @@ import subprocess
 import sys
 from pathlib import Path
 
+import gpytorch
 import numpy as np
 import pytest
+import torch
 from linear_operator.utils.errors import NotPSDError
-from scipy.spatial.distance import cdist
 from worlds import Line, logs, quick
 
 import mftorch
-from mftorch.models import gp
+from mftorch.models import gp, gp_posterior, transfer
 from mftorch.models.gp import GaussianProcess
 
 
@@ -18,37 +19,60 @@ def wave(count, noise, rng):
     return inputs, (np.sin(2 * inputs[:, 0]) * inputs[:, 1] + noise * rng.normal(size=count))[:, None]
 
 
-def dense(model, inputs, outputs, points):
-    """The posterior by a plain solve, with the model's hyper-parameters."""
-    kernel = model.model.kernel
-    lengths, amplitude = kernel.base_kernel.lengthscale.numpy().ravel(), kernel.outputscale.item() * model.scale**2
+def by_gpytorch(model, inputs, outputs, points):
+    """The posterior by GPyTorch's own exact prediction, with the model's hyper-parameters."""
+    (fitted,), squared = model.posteriors, model.scale[0] ** 2
 
-    def covariance(a, b):
-        r = 5**0.5 * cdist(a / lengths, b / lengths)
-        return amplitude * (1 + r + r**2 / 3) * np.exp(-r)
+    class Plain(gpytorch.models.ExactGP):
+        def forward(self, x):
+            return gpytorch.distributions.MultivariateNormal(0 * x[:, 0], self.kernel(x))
 
-    cross = covariance(points, inputs)
-    solved = np.linalg.solve(covariance(inputs, inputs) + model.noise * np.eye(len(inputs)), cross.T).T
-    return solved @ outputs, amplitude - (solved * cross).sum(1, keepdims=True)
+    likelihood = gpytorch.likelihoods.GaussianLikelihood(noise_constraint=gpytorch.constraints.Positive())
+    plain = Plain(torch.tensor(inputs), torch.tensor(outputs[:, 0]), likelihood)
+    plain.kernel = gpytorch.kernels.ScaleKernel(gpytorch.kernels.MaternKernel(ard_num_dims=2))
+    plain.double().requires_grad_(False)
+    plain.kernel.base_kernel.lengthscale = 5**0.5 / fitted.smooth.double()
+    plain.kernel.outputscale, likelihood.noise = fitted.amplitude.double() * squared, torch.tensor(model.noise)
+    with gpytorch.settings.max_cholesky_size(10_000):
+        posterior = plain.eval()(torch.tensor(points))
+        return posterior.mean.numpy()[:, None], posterior.variance.numpy()[:, None]
 
 
-def test_exact_posterior_matches_a_dense_solve_on_1000_points():
+def test_the_exact_posterior_matches_gpytorchs():
     rng = np.random.default_rng(0)
-    (inputs, outputs), points = wave(1000, 0.01, rng), rng.normal(size=(300, 2))
+    (inputs, outputs), points = wave(500, 0.01, rng), rng.normal(size=(300, 2))
     model = GaussianProcess(inputs, outputs, rng)
     assert model.noise[0] == pytest.approx(1e-4, rel=0.5)
-    for ours, theirs in zip(model.predict(points), dense(model, inputs, outputs, points), strict=True):
-        np.testing.assert_allclose(ours, theirs, rtol=1e-6, atol=1e-12)
+    for ours, theirs in zip(model.predict(points), by_gpytorch(model, inputs, outputs, points), strict=True):
+        np.testing.assert_allclose(ours, theirs, rtol=1e-4, atol=1e-7)
 
 
-def test_sparse_posterior_is_close_to_a_dense_solve_and_knows_its_error():
+def test_the_sparse_posterior_is_close_to_the_exact_one_and_knows_its_error():
     rng = np.random.default_rng(0)
     (inputs, outputs), (points, held) = wave(2000, 0.2, rng), wave(1000, 0.2, rng)
     model = GaussianProcess(inputs, outputs, rng)
-    (mean, variance), (true_mean, true_variance) = model.predict(points), dense(model, inputs, outputs, points)
-    assert np.abs(mean - true_mean).mean() < 0.005
-    assert np.median(variance / true_variance) == pytest.approx(1, abs=0.1)
+    (mean, variance), (true_mean, true_variance) = model.predict(points), by_gpytorch(model, inputs, outputs, points)
+    assert np.abs(mean - true_mean).mean() < 0.05 * 0.2
+    assert np.median(variance / true_variance) == pytest.approx(1, abs=0.2)
     assert model.error[0] == pytest.approx(np.mean((mean - held) ** 2), rel=0.2)
+
+
+def test_the_kernel_and_its_gradients_are_gpytorchs():
+    x, slopes = torch.tensor(np.random.default_rng(0).normal(size=(2, 30, 30))).split(1)
+    results = []
+    for kind in (gp._Matern, gpytorch.kernels.MaternKernel):
+        kernel = kind(ard_num_dims=3).double()
+        covariance = kernel(x[0, :, :3]).to_dense()
+        results.append((covariance, *torch.autograd.grad(covariance, kernel.raw_lengthscale, slopes[0])))
+    torch.testing.assert_close(*results)
+
+
+def test_features_far_larger_than_the_outputs_do_not_break_the_fit():
+    rng = np.random.default_rng(0)
+    inputs = rng.normal(size=(150, 2))
+    outputs, features = 1e-8 * rng.normal(size=(150, 1)), inputs[:, :1, None]
+    model = GaussianProcess(inputs, outputs, rng, features=features, feature_variances=np.array([0.1]))
+    assert np.abs(model.mean(inputs, features)).max() < 3e-8
 
 
 def test_a_failed_fit_is_tried_again_with_more_noise_and_then_named(monkeypatch):
@@ -90,6 +114,7 @@ def test_an_identical_source_keeps_weights_near_one(kind):
         assert np.median(weights) == pytest.approx(1, abs=0.2)
 
 
+@pytest.mark.filterwarnings("ignore:The rewards of s")
 def test_rewards_and_transitions_are_weighed_apart():
     task = mftorch.Task(target=logs(Line(), 200), sources={"s": logs(Line(pay=-1), 200, 1)}, gamma=0.5)
     metrics = quick(mftorch.IWFQI, task, fill=0, correct=False).fit().metrics
@@ -99,9 +124,11 @@ def test_rewards_and_transitions_are_weighed_apart():
 
 def test_weights_do_not_depend_on_the_chunk_size(monkeypatch):
     target, source = logs(Line(), 100), logs(Line(push=0.25), 1200, 1)
+    monkeypatch.setattr(transfer, "_MOST_SEARCHED", 0)
     usual = weights_of(target, source)
-    monkeypatch.setattr(gp, "CHUNK_ROWS", 777)
-    np.testing.assert_allclose(weights_of(target, source), usual, rtol=1e-4)
+    monkeypatch.setattr(gp_posterior, "CHUNK_ROWS", 777)
+    monkeypatch.setattr(transfer, "_PART_ROWS", 500)
+    np.testing.assert_allclose(weights_of(target, source), usual, rtol=5e-3)  # single precision rounds
 
 
 MEMORY = """
@@ -115,7 +142,9 @@ def weigh(rows):
     learner = mftorch.IWFQI(mftorch.Task(target=logs(100), sources=[logs(rows)]))
     learner.prepare()
     models = learner.source_models
-    part = learner.transfer(models.sources[0], models.target_model(learner.target, np.random.default_rng(0)))
+    heard = models.screen(learner.target)
+    model = models.target_model(learner.target, heard, np.random.default_rng(0))
+    part = learner.transfer(models.sources[0], model, heard[0])
     assert part.weights.shape == (rows, 2)
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
 

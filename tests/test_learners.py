@@ -7,7 +7,9 @@ from worlds import LEARNERS, Chain, Counted, Line, line_task, logs, quick, slipp
 
 import mftorch
 from mftorch import FQI, IWFQI, MC, MFMC, Task, envs
+from mftorch.data.cache import NO_CACHE
 from mftorch.learners.baselines import CheapOnly, FineTuned, Pooled
+from mftorch.learners.rollouts import source_samples
 
 
 @pytest.mark.parametrize("kind", LEARNERS)
@@ -107,9 +109,38 @@ def test_a_prize_at_the_goal_is_not_smeared_over_other_steps():
 
 @pytest.mark.parametrize("kind", [IWFQI, MFMC])
 @pytest.mark.parametrize("wrong", [{"push": -0.2}, {"pay": -1}], ids=["reversed actions", "reversed rewards"])
-def test_misleading_cheap_data_is_corrected(kind, wrong):
-    task = line_task(low=Line(**wrong), sources=[logs(Line(**wrong), 1000)])
-    assert Line().solved_by(quick(kind, task, round_episodes=4, epsilon=0.5).learn(episodes=8))
+def test_misleading_cheap_data_is_set_aside_and_the_user_is_told(kind, wrong):
+    task = line_task(low=Line(**wrong), sources={"simulator_1": logs(Line(**wrong), 1000)})
+    what = "rewards" if "pay" in wrong else "transitions"
+    with pytest.warns(mftorch.MftorchWarning, match=f"The {what} of simulator_1 contradict") as told:
+        learner = quick(kind, task, round_episodes=4, epsilon=0.5).learn(episodes=8)
+    assert Line().solved_by(learner) and learner.set_aside == ["simulator_1"] and len(told) == 1
+
+
+@pytest.mark.filterwarnings("ignore:The .* contradict")
+@pytest.mark.parametrize("kind", [IWFQI, MFMC])
+def test_the_one_good_source_among_bad_ones_is_kept(kind):
+    cheap = [Line(push=-0.2), Line(push=0.1), Line(noise=2.0), Line(pay=-1)]
+    named = {f"simulator_{number}": logs(env, 300) for number, env in enumerate(cheap, 1)}
+    learner = quick(kind, line_task(low=cheap, sources=named), round_episodes=6, epsilon=1.0).learn(episodes=6)
+    assert sorted(learner.set_aside) == ["simulator_1", "simulator_3", "simulator_4"] and Line().solved_by(learner)
+
+
+@pytest.mark.filterwarnings("ignore:The .* contradict")
+def test_with_every_source_set_aside_iwfqi_is_fqi():
+    task = line_task(sources=[logs(Line(push=-0.2), 300)])
+    one, other = (quick(kind, task).learn(episodes=8) for kind in (IWFQI, FQI))
+    np.testing.assert_array_equal(one.q_values(one.target.states), other.q_values(one.target.states))
+
+
+def test_a_source_that_cannot_be_set_to_a_state_is_practised_in():
+    class Unsettable(Line):
+        def reset(self, *, seed=None, options=None):
+            return super().reset(seed=seed)
+
+    task = Task(Line(), sources={"s": mftorch.Rollout(Unsettable(), steps=200)}, gamma=0.8)
+    rewards = source_samples(task, NO_CACHE)[0]["s"].rewards
+    assert len(rewards) == 200 and rewards[100:].mean() > rewards[:50].mean() + 0.1
 
 
 @pytest.mark.parametrize("kind", LEARNERS)
@@ -119,6 +150,7 @@ def test_units_do_not_matter(kind, units):
     assert Line(**units).solved_by(quick(kind, task, round_episodes=40, epsilon=1.0).learn(episodes=40))
 
 
+@pytest.mark.filterwarnings("ignore:The .* contradict")
 def test_the_order_of_sources_does_not_matter():
     sources = [logs(Line(push=push), 100, seed) for seed, push in enumerate((0.1, 0.3, -0.2))]
     one, other = (quick(IWFQI, line_task(sources=order)).learn(episodes=2) for order in (sources, sources[::-1]))

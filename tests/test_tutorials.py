@@ -14,7 +14,7 @@ def test_from_logs_to_a_release_table(follow):
     outputs, _ = follow("docs/tutorial-logs.md")
     table = pd.read_csv("releases.csv", index_col="level")
     assert list(table.index) == list(range(10, 101, 10)) and list(table)[::11] == ["Jan", "Dec"]
-    assert (table.loc[10] <= 5).all() and table.loc[90, "Feb"] == 14 and table.loc[50, "Apr"] == 8
+    assert (table.loc[10] <= 5).all() and table.loc[90, "Feb"] == 14 and table.loc[50, "Mar"] == 8
     assert outputs[-1] in ("release 2.0\n", "release 5.0\n")
 
 

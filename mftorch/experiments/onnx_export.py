@@ -128,7 +128,7 @@ class _Traced(nn.Module):
     def forward(self, states: Tensor) -> Tensor:
         fitted = self.fitted
         features = fitted.features(self.scaled(states))
-        return fitted.head(features, fitted.head.leverage(features)) + fitted.offset + self.barred
+        return fitted.head(features) + fitted.offset + self.barred
 
     def scaled(self, states: Tensor) -> Tensor:
         """What Scaling does in NumPy."""

@@ -2,8 +2,9 @@
 
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from os import PathLike
 from typing import Any, ClassVar, Self
 
@@ -17,21 +18,24 @@ from mftorch.data.samples import Samples
 from mftorch.data.tables import read_transitions
 from mftorch.data.transitions import Transitions
 from mftorch.errors import InputError, MftorchWarning, NumericalError
-from mftorch.estimators.returns import iterations_for, value_bounds
-from mftorch.learners.iteration import greedy_targets, iterate
+from mftorch.estimators.returns import iterations_for
+from mftorch.learners.bellman import BOLD, CAUTIOUS, PREFERRED, WARY, Bellman, greedy_targets
+from mftorch.learners.iteration import Iteration, thinned
 from mftorch.learners.policies import epsilon_greedy
+from mftorch.learners.rehearsal import Trial
 from mftorch.models.devices import choose_device
 from mftorch.models.network import Network
 from mftorch.models.q_function import ActionValues, Design, QFunction
 from mftorch.settings import LearnerSettings, checked
 from mftorch.tasks.budget import Budget, Ledger
 from mftorch.tasks.experience import Experience
-from mftorch.tasks.system import ENDLESS, Policy, System
+from mftorch.tasks.system import Policy, System
 from mftorch.tasks.task import Task
 
 Metrics = dict[str, float | np.ndarray]  # an array is shown as a histogram
 
 REFINING_ITERATIONS = 60  # for a fit that starts from an earlier one
+_ROUGH_ROWS, _ROUGH_ITERATIONS = 8000, 100
 _LEAST_ROUND_STEPS = 40
 _COLLECT, _UPDATE, _EVALUATE = range(3)
 
@@ -65,6 +69,8 @@ class Learner(ABC):
         self.usable = np.ones(len(task.actions), bool)  # false for an action that no log holds
         self.cache = NO_CACHE  # a sweep's runs share source samples and source models through it
         self.lacks_task = False  # it was loaded without the cheap data that it learned from
+        self.set_aside: list[str] = []  # the cheap data that the latest fit left out, wholly or in part
+        self.style = CAUTIOUS  # of the latest fitted Q-iteration
         self.metrics: Metrics = {}  # of the latest round
         self.details: dict[str, np.ndarray] = {}  # arrays for the report's pictures
         self.history: list[dict[str, float]] = []  # the scalar metrics of every round
@@ -118,7 +124,7 @@ class Learner(ABC):
     def greedy(self) -> Policy:
         """The trained policy, on encoded states."""
         values, choices = self.trained(), np.eye(len(self.task.actions))
-        return lambda states: choices[self.legal_values(states, values).argmax(1)]
+        return lambda states: choices.take(self.legal_values(states, values).argmax(1), 0)
 
     def fit(self) -> Self:
         """Train on what the learner holds, without touching the high-fidelity environment."""
@@ -194,6 +200,8 @@ class Learner(ABC):
 
     def legal_values(self, states: np.ndarray, values: ActionValues | None) -> np.ndarray:
         """(N, A) the `values` of the states, or zeros, with minus infinity for illegal actions."""
+        if values is not None and self.task.action_mask is None and all(self.usable.tolist()):
+            return values(states)
         allowed = self.allowed(states)
         if not (possible := allowed.any(1)).all():
             stuck = self.task.observations.decode(states[possible.argmin()])
@@ -213,32 +221,86 @@ class Learner(ABC):
         discounts = self.task.gamma * (1 - samples.terminated)
         return torch.tensor(samples.rewards, device=self.device), torch.tensor(discounts, device=self.device)
 
-    def tail(self, samples: Samples) -> float:
-        return 0.0 if samples.terminated.any() or self.task.gamma == 1 else 1 / (1 - self.task.gamma)
-
     def fitted_q_iteration(
-        self, samples: Samples, weights: np.ndarray, rng: np.random.Generator, layout: Layout | None = None
+        self,
+        samples: Samples,
+        weights: np.ndarray,
+        rng: np.random.Generator,
+        layout: Layout | None = None,
+        trial: Trial | None = None,
+        rough: bool = False,
     ) -> ActionValues:
-        """Weighted fitted Q-iteration. `layout` is that of the samples, where it is not the task's."""
+        """Weighted fitted Q-iteration. `layout` is that of the samples, where it is not the task's.
+
+        The fit is cautious, unless a `trial` can choose among the styles.
+        """
         if not np.isfinite(weights).all() or not (weights > 0).any():
             raise NumericalError("The samples' weights must be finite, and at least one must be positive.")
-        samples, weights = samples[weights > 0], weights[weights > 0]
-        design, like = self.design(samples, weights, rng, layout), None
-        if len(samples) > 2 * self.q.warm_up_rows:
-            chances = (weights * self.q.warm_up_rows / weights.sum()).clip(max=1)
-            few = rng.random(len(samples)) < chances
-            like = self.fitted_q_iteration(samples[few], weights[few] / chances[few], rng, layout)
-            design = replace(design, iterations=min(design.iterations, REFINING_ITERATIONS))
-        rewards, discounts = self.tensors(samples)
-        low, high = value_bounds(rewards, discounts, self.task.gamma, ENDLESS)
-        start = np.zeros((len(samples), design.action_count)) if like is None else like(samples.next_states)
-        allowed = self.allowed(samples.next_states) if design.layout is self.task.layout else np.isfinite(start)
-
-        def backup(next_values: Tensor) -> Tensor:
-            return self.targets(rewards, discounts, next_values).clamp(low, high)
-
-        values, self.metrics["train/loss"] = iterate(self.q, design, backup, start, allowed, like, self.tail(samples))
+        if len(samples) > 2 * self.q.warm_up_rows and not rough:
+            like = self.fitted_q_iteration(*thinned(samples, weights, self.q.warm_up_rows, rng), rng, layout, trial)
+            if len(samples) > self.q.most_rows:
+                samples, weights = thinned(samples, weights, self.q.most_rows, rng)
+            problem = self.problem(samples, weights, rng, layout, like)
+            values, self.metrics["train/loss"] = problem.solve(self.style, REFINING_ITERATIONS)
+            return values
+        problem = self.problem(samples, weights, rng, layout, rough=rough)
+        first = BOLD if rough or trial else CAUTIOUS
+        fits = {first: problem.solve(first)}
+        if trial:
+            # Where endings are failures, values are flat wherever all is well, and greed alone keeps no margin.
+            for style in [WARY, CAUTIOUS] if problem.endings_are_failures() else [CAUTIOUS]:
+                fits[style] = problem.solve(style, REFINING_ITERATIONS)
+        styles = [style for style in PREFERRED if style in fits]
+        policies = [fits[style][0] for style in styles]
+        legal = [values if self._foreign(layout) else partial(self.legal_values, values=values) for values in policies]
+        self.style = styles[trial.winner(legal, rng) if trial else 0]
+        values, self.metrics["train/loss"] = fits[self.style]
+        self.metrics |= {"train/cautious": float(self.style.cautious), "train/slip": self.style.slip}
         return values
+
+    def rough_fit(
+        self, samples: Samples, weights: np.ndarray, rng: np.random.Generator, layout: Layout | None = None
+    ) -> ActionValues:
+        """Values that are good enough to show where a policy will go."""
+        return self.fitted_q_iteration(*thinned(samples, weights, _ROUGH_ROWS, rng), rng, layout, None, True)
+
+    def problem(
+        self,
+        samples: Samples,
+        weights: np.ndarray,
+        rng: np.random.Generator,
+        layout: Layout | None = None,
+        like: ActionValues | None = None,
+        rough: bool = False,
+    ) -> Bellman:
+        """The Bellman equation on these samples. With `like`, it keeps that fit's features and starts from it."""
+        samples, weights = samples[weights > 0], weights[weights > 0]
+        design = self.design(samples, weights, rng, layout)
+        if rough:
+            design = replace(design, rough=True, iterations=min(design.iterations, _ROUGH_ITERATIONS))
+        start = np.zeros((len(samples), design.action_count)) if like is None else like(samples.next_states)
+        allowed = np.isfinite(start) if self._foreign(layout) else self.allowed(design.queries)
+        return Bellman(
+            Iteration(self.q, design, start, allowed, like), self.targets, *self.tensors(samples), self.task.gamma
+        )
+
+    def _foreign(self, layout: Layout | None) -> bool:
+        return layout is not None and layout is not self.task.layout
+
+    def put_aside(self, names: Sequence[str], heard: np.ndarray) -> None:
+        """Note and tell whose rewards and whose transitions are left out. `heard` is (J, 2), false for those."""
+        before, self.set_aside = self.set_aside, []
+        for name, (rewards, transitions) in zip(names, heard, strict=True):
+            if not (rewards and transitions):
+                self.set_aside.append(name)
+                if name not in before:
+                    what = "rewards" if transitions else "transitions" if rewards else "rewards and transitions"
+                    message = f"The {what} of {name} contradict the real samples, and were set aside."
+                    warnings.warn(message, MftorchWarning, 2)
+
+    @property
+    def horizon(self) -> int | None:
+        return self.task.horizon if self.task.high is None else self.task.high.horizon
 
     def mark_usable(self, actions: np.ndarray) -> None:
         """With no environment to try them in, actions that are not among `actions` are never chosen."""

@@ -11,8 +11,8 @@ from mftorch.data.samples import Samples
 from mftorch.errors import InputError
 from mftorch.learners.anchors import imitating
 from mftorch.learners.base import REFINING_ITERATIONS, Learner
-from mftorch.learners.iteration import iterate
-from mftorch.learners.low_fidelity import LowFidelity, simulator_policy
+from mftorch.learners.iteration import Iteration
+from mftorch.learners.low_fidelity import LowFidelity
 from mftorch.learners.rollouts import source_samples
 from mftorch.models.q_function import ActionValues
 from mftorch.settings import BaselineSettings, MFMCSettings
@@ -39,11 +39,12 @@ class CheapOnly(Learner):
             return
         task, spent, rng = self.task, Ledger(), np.random.default_rng(self.seed)
         if self.settings.simulator and task.simulators:
-            lows = [LowFidelity(simulator, MFMCSettings(), self.device) for simulator in task.simulators]
+            lows = [LowFidelity(self, simulator, MFMCSettings()) for simulator in task.simulators]
             for low in lows:
-                low.start(simulator_policy(self, None), spent, rng)
-            policy = simulator_policy(self, self.solve(Samples.join([low.cover for low in lows]), rng))
-            cheap = Samples.join([low.training(policy, np.zeros(0), spent, rng) for low in lows])
+                low.start(spent, rng)
+            cover = Samples.join([low.cover for low in lows])
+            guide = self.rough_fit(cover, np.ones(len(cover)), rng, self.cheap_layout)
+            cheap = Samples.join([low.training(guide, low.cover.states[:0], spent, rng) for low in lows])
         elif not self.settings.simulator and (given := source_samples(task, self.cache))[0]:
             cheap, spent.low_steps = Samples.join(list(given[0].values())), given[1]
         else:
@@ -112,7 +113,7 @@ class FineTuned(CheapOnly):
         def backup(values: Tensor) -> Tensor:
             return torch.cat([self.targets(rewards, discounts, values[:size]), anchors.backup(values[size:])])
 
-        values, self.metrics["train/loss"] = iterate(self.q, design, backup, start, allowed, self.pretrained)
+        values, self.metrics["train/loss"] = Iteration(self.q, design, start, allowed, self.pretrained).run(backup)
         return self.on_high_states(values)
 
 

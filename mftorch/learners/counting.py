@@ -224,11 +224,18 @@ class CountingLearner(Learner):
 
     @cached_property
     def counter(self) -> Counter | None:
-        """None if the states are not few and discrete, or if the user has a say in how values are fitted."""
+        """None if the states are not few and discrete, or if the user has a say in how values are fitted.
+        With nothing but logs there is no prior to learn and nothing to explore, so values are plain means."""
         q = self.q
         plain = (type(q) is Table and q.settings.unseen is None) or (type(q) is Network and q.network is None)
         layouts = [self.task.layout, *(low.observations.layout for low in self.task.simulators)]
-        if not plain or overrides(self, _FITTING_HOOKS) or not all(layout.discrete.all() for layout in layouts):
+        bare_logs = self.task.high is None and not (self.task.sources or self.task.simulators)
+        if (
+            not plain
+            or bare_logs
+            or overrides(self, _FITTING_HOOKS)
+            or not all(layout.discrete.all() for layout in layouts)
+        ):
             return None
         states = max(math.prod((layout.high - layout.low + 1).tolist()) for layout in layouts)
         return self.counter_class(self) if states <= min(MOST_STATES, MOST_PAIRS / len(self.task.actions)) else None

@@ -1,36 +1,110 @@
 """Fitted Q-iteration (Ernst et al., 2005) on the target's samples alone."""
 
+from dataclasses import replace
+from typing import Any
+
 import numpy as np
+import torch
 
 from mftorch.data.samples import Samples
-from mftorch.learners.base import Learner
-from mftorch.models.copies import can_copy, moved_copies
-from mftorch.models.outcomes import OutcomeModel, StepSpace
+from mftorch.learners.base import REFINING_ITERATIONS
+from mftorch.learners.counting import CountingLearner
+from mftorch.learners.policies import loosely_greedy
+from mftorch.learners.rehearsal import (
+    Trial,
+    compared_actions,
+    first_states,
+    jittered,
+    mixture,
+    walks,
+    with_each_action,
+)
+from mftorch.models.emulator import JITTER, Emulator, Evidence, can_emulate
+from mftorch.models.outcomes import StepSpace, TargetModel
 from mftorch.models.q_function import ActionValues
 from mftorch.models.scaling import Scaling
 from mftorch.models.termination import Termination
 from mftorch.settings import FQISettings
 
+_DOUBT = 0.5  # standard errors of a modelled reward
+_NEGLIGIBLE_DOUBT = 0.02  # of the rewards' spread
+_COPIES_PER_SAMPLE = 30
+_WALK, _WALKED_SHARE = 25, 0.6
 
-class FQI(Learner):
+
+class FQI(CountingLearner):
     """IW-FQI without sources, and so its baseline."""
 
     name = "fqi"
     Settings = FQISettings
+    hopes: ActionValues | None = None  # the values to collect by, where they are not the policy's own
 
     def update(self, rng: np.random.Generator) -> ActionValues:
-        samples, weights = self.target, np.ones(len(self.target))
-        self.mark_usable(samples.actions)
-        if count := self.copies_wanted(samples):
-            space = self.step_space(samples)
-            model, ends = (OutcomeModel(space, samples, rng), Termination(samples, space.scaling, rng, self.device))
-            copies, _, confidence = moved_copies(samples, weights, count, model, ends, rng)
-            samples, weights = Samples.join([samples, copies]), np.r_[weights, confidence]
-        return self.fitted_q_iteration(samples, weights, rng)
+        if self.counter:
+            return self.counter.update(rng)
+        self.mark_usable(self.target.actions)
+        return self.fit_as_real(self.target, rng)
 
-    def copies_wanted(self, samples: Samples) -> int:
-        count = min(self.settings.fill - len(samples), 30 * len(samples))
-        return count if count > 0 and can_copy(samples, self.task.layout) else 0
+    def fit_as_real(self, samples: Samples, rng: np.random.Generator) -> ActionValues:
+        weights, self.hopes = np.ones(len(samples)), None
+        if not self.wants_copies(samples):
+            return self.fitted_q_iteration(samples, weights, rng)
+        model = TargetModel(self.step_space(samples), samples, rng)
+        ends, forecast = Termination(samples, model.space.scaling, rng, self.device), model.forecast(samples)
+        return self.fit_with_copies(Emulator(samples, weights, forecast, model, ends, rng), rng)
+
+    def fit_with_copies(self, emulator: Emulator, rng: np.random.Generator) -> ActionValues:
+        """Iterate on the samples and on copies of them: near the samples, and where the policy so far would go.
+
+        Doubt about a reward lowers it for the policy, and raises it for collecting, which must go and look.
+        """
+        task, held = self.task, emulator.samples.states
+        count = min(self.settings.fill, _COPIES_PER_SAMPLE * len(held)) // compared_actions(len(task.actions))
+        walked = 1 + int(_WALKED_SHARE * count)
+
+        def copies(states: np.ndarray) -> Evidence:
+            return emulator.copies(*with_each_action(states, self.allowed(states), rng))
+
+        near = mixture([held, held, self.target.states], max(count - walked, 1), rng)
+        evidence = emulator.given.joined(copies(jittered(near, JITTER * held.std(0), task.layout, rng)))
+        guide = self.values or self.rough_fit(evidence.samples, evidence.weights, rng)
+        starts = [first_states(self.target), self.target.states] if len(self.target) else [held]
+        policy = loosely_greedy(lambda states: self.legal_values(states, guide))
+        walk = walks(emulator.step, policy, [*starts, held], walked, _WALK, rng)
+        samples, weights, doubts = evidence.joined(copies(walk.states))
+
+        def paying(errors: float) -> Samples:
+            rewards = samples.rewards + errors * doubts
+            return replace(
+                samples, rewards=emulator.termination.believable(rewards, samples.terminated, samples.rewards)
+            )
+
+        trial = Trial(emulator.step, emulator.risk, starts, task.gamma, self.horizon)
+        values = self.fitted_q_iteration(paying(-_DOUBT), weights, rng, None, trial)
+        if (
+            task.high is not None
+            and np.average(doubts, weights=weights) > _NEGLIGIBLE_DOUBT * samples.rewards.std() > 0
+        ):
+            hopeful = self.problem(paying(_DOUBT), weights, rng, like=values)
+            self.hopes, _ = hopeful.solve(self.style, REFINING_ITERATIONS)
+        return values
+
+    def acting(self, states: np.ndarray) -> np.ndarray:
+        if self.hopes is None:
+            return super().acting(states)
+        return self.explore(torch.from_numpy(self.legal_values(states, self.hopes))).numpy()
+
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | ({} if self.hopes is None else {"hopes": self.hopes.state_dict()})
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
+        self.hopes = self.restore_values(state["hopes"]) if "hopes" in state else None
+
+    def wants_copies(self, samples: Samples) -> bool:
+        """Plenty of samples need no copies. Where episodes can end, they still need a trial of the styles."""
+        plenty = len(samples) > 3 * self.settings.fill and not samples.terminated.any()
+        return self.settings.fill > 0 and not plenty and can_emulate(samples, self.task.layout)
 
     def step_space(self, samples: Samples) -> StepSpace:
         return StepSpace(Scaling.of(self.task.layout, samples.states), self.task.actions.coordinates, self.device)

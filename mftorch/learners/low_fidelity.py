@@ -3,27 +3,31 @@
 from collections.abc import Callable
 from copy import copy
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
-import torch
 
 from mftorch.data.samples import Samples
 from mftorch.errors import InputError
+from mftorch.estimators.screening import contradictions
 from mftorch.learners.base import Learner
-from mftorch.learners.policies import epsilon_greedy
+from mftorch.learners.policies import loosely_greedy
+from mftorch.learners.rehearsal import Trial, compared_actions, first_states, walks, with_each_action
 from mftorch.models.calibration import Calibration
-from mftorch.models.outcomes import StepSpace, can_model
+from mftorch.models.emulator import Emulator, can_emulate
+from mftorch.models.outcomes import StepSpace, TargetModel, can_model, screened_steps
 from mftorch.models.q_function import ActionValues
 from mftorch.models.scaling import Scaling
+from mftorch.models.termination import Termination
 from mftorch.settings import MFMCSettings
 from mftorch.tasks.budget import Ledger
 from mftorch.tasks.exploration import explore
 from mftorch.tasks.simulator import Simulator
 from mftorch.tasks.system import Policy
 
-_EPSILON = 0.4
-_COVER_SHARE = 0.7  # of the training samples; the rest follow the current policy
+_COVER_SHARE = 0.5  # of the training samples; the rest follow the current policy
+_WALK, _EMULATED_ROWS = 20, 5000
 
 
 @dataclass
@@ -35,44 +39,92 @@ class Calibrated:
     paired: Samples  # the calibrated draws for each high-fidelity step in turn
     mismatch: float  # how badly its uncalibrated draws predict those steps
 
+    def trial(self, target: Samples, gamma: float, rng: np.random.Generator) -> Trial | None:
+        """Trials run in an emulator, because a calibrated step may lead to a state that the simulator does not have."""
+        simulator, emulator = self.owner.simulator, self.owner.emulator
+        if emulator is None:
+            return None
+        starts = [simulator.starts(12, rng), first_states(target)]
+        return Trial(lambda *step: self.move(emulator.step(*step)), emulator.risk, starts, gamma, simulator.horizon)
+
 
 class LowFidelity:
-    def __init__(self, simulator: Simulator, settings: MFMCSettings, device: torch.device):
-        self.simulator, self.settings, self.device = simulator, settings, device
+    def __init__(self, learner: Learner, simulator: Simulator, settings: MFMCSettings):
+        self.task, self.simulator, self.settings, self.device = learner.task, simulator, settings, learner.device
         self.layout = simulator.observations.layout
         self.cover = self.paired = Samples.empty(len(self.layout))
 
-    def start(self, uniform: Policy, ledger: Ledger, rng: np.random.Generator) -> None:
+    def allowed(self, states: np.ndarray) -> np.ndarray:
+        """An action mask does not apply to states of the simulator's own."""
+        mapped = self.task.state_map is not None
+        return np.ones((len(states), len(self.task.actions)), bool) if mapped else self.task.allowed(states)
+
+    def policy(self, values: ActionValues | None) -> Policy:
+        """A loose policy on the simulator's states; with no values, a uniform one."""
+        return loosely_greedy(lambda s: np.where(self.allowed(s), 0.0 if values is None else values(s), -np.inf))
+
+    def start(self, ledger: Ledger, rng: np.random.Generator) -> None:
         """Check the simulator and cover it, unless that has been done."""
         if not len(self.cover):
-            checked = self.simulator.check(uniform)
+            checked, uniform = self.simulator.check(self.policy(None)), self.policy(None)
             self.cover = explore(self.simulator, uniform, int(_COVER_SHARE * self.settings.low_steps), rng)
             ledger.low_steps += checked + len(self.cover)
 
-    def calibrated(self, target: Samples, ledger: Ledger, rng: np.random.Generator) -> Calibrated:
-        """Repeat the new steps of `target`, which is in the simulator's states, and learn the discrepancy."""
-        simulator, draws = self.simulator, self.settings.draws
-        if len(new := target[len(self.paired) // draws :]):
+    def repeat(self, target: Samples, ledger: Ledger, rng: np.random.Generator) -> np.ndarray:
+        """Repeat the new steps of `target`, which is in the simulator's states. The result (2,) says whether the
+        simulator's rewards, and its transitions, are fit to use."""
+        simulator, draws, before = self.simulator, self.settings.draws, len(self.paired)
+        if len(new := target[before // draws :]):
             repeats = simulator.sample(new.states.repeat(draws, 0), new.actions.repeat(draws), rng)
             self.paired = Samples.join([self.paired, repeats])
             ledger.low_steps += len(repeats)
+        if not (len(target) and can_model(self.layout)):
+            return np.ones(2, bool)
+        space, (real, states, actions) = self.space, screened_steps(target, len(simulator.actions))
+        legal = self.allowed(states)[range(len(states)), actions]
+        actions = np.where(legal, actions, real.actions.repeat(len(simulator.actions)))
+        outcomes = space.outcomes(real)
+        others = space.outcomes(simulator.sample(states, actions, rng)).reshape(len(real), -1, outcomes.shape[1])
+        ledger.low_steps += len(states)
+        noise = np.median(space.outcomes(self.paired).reshape(len(target), draws, -1).var(1), 0)
+        variance = space.outcomes(self.cover).var(0)
+        return ~contradictions(outcomes, space.scaling(real.states), real.actions, others, noise, variance)
+
+    def calibrated(self, target: Samples, rewards: bool, rng: np.random.Generator) -> Calibrated:
+        """Learn the discrepancy from the steps repeated. Without `rewards`, the simulator's own are ignored."""
         move: Callable[[Samples], Samples] = copy
         if not len(target):
             return Calibrated(self, move, self.paired, 0.0)
-        scaling = Scaling.of(self.layout, np.concatenate([self.cover.states, target.states]))
         if self.settings.calibrate and can_model(self.layout):
-            space = StepSpace(scaling, simulator.actions.coordinates, self.device)
-            move = Calibration(space, target, self.paired, Samples.join([self.cover, self.paired]), rng)
-        return Calibrated(self, move, move(self.paired), _mismatch(target, self.paired, scaling))
+            reference = Samples.join([self.cover, self.paired])
+            move = Calibration(self.space, target, self.paired, reference, copy(self.termination), rewards, rng)
+        return Calibrated(self, move, move(self.paired), _mismatch(target, self.paired, self.space.scaling))
 
-    def training(self, policy: Policy | None, visited: np.ndarray, ledger: Ledger, rng: np.random.Generator) -> Samples:
-        """The covering samples, and fresh ones where `policy` and the high-fidelity episodes go."""
-        if policy is None:
-            return self.cover
-        steps = self.settings.low_steps - len(self.cover)
-        fresh = explore(self.simulator, policy, steps, rng, visited if len(visited) else None, repeat=0)
-        ledger.low_steps += len(fresh)
+    def training(self, values: ActionValues, visited: np.ndarray, ledger: Ledger, rng: np.random.Generator) -> Samples:
+        """The covering samples, and fresh ones of each action where the policy and the real episodes go."""
+        simulator, policy = self.simulator, self.policy(values)
+        count = max(1, (self.settings.low_steps - len(self.cover)) // (1 + compared_actions(len(simulator.actions))))
+        pools = [simulator.starts(50, rng), visited, self.cover.states]
+        walked = walks(lambda states, actions: simulator.sample(states, actions, rng), policy, pools, count, _WALK, rng)
+        fresh = simulator.sample(*with_each_action(walked.states, self.allowed(walked.states), rng), rng)
+        ledger.low_steps += len(walked) + len(fresh)
         return Samples.join([self.cover, fresh])
+
+    @cached_property
+    def space(self) -> StepSpace:
+        return StepSpace(Scaling.of(self.layout, self.cover.states), self.simulator.actions.coordinates, self.device)
+
+    @cached_property
+    def termination(self) -> Termination:
+        return Termination(self.cover, self.space.scaling, np.random.default_rng(0), self.device)
+
+    @cached_property
+    def emulator(self) -> Emulator | None:
+        cover, rng = self.cover, np.random.default_rng(0)
+        if not can_emulate(cover, self.layout):
+            return None
+        model = TargetModel(self.space, cover[rng.permutation(len(cover))[:_EMULATED_ROWS]], rng)
+        return Emulator(cover, np.ones(len(cover)), model.forecast(cover), model, self.termination, rng)
 
     def state_dict(self) -> dict[str, Any]:
         return {"cover": self.cover.arrays(), "paired": self.paired.arrays(), "draws": self.settings.draws}
@@ -81,19 +133,6 @@ class LowFidelity:
         if state["draws"] != self.settings.draws:
             raise InputError(f"It was saved with draws={state['draws']}, which cannot change within a run.")
         self.cover, self.paired = Samples.from_tensors(state["cover"]), Samples.from_tensors(state["paired"])
-
-
-def simulator_policy(learner: Learner, values: ActionValues | None) -> Policy:
-    """A loose policy on the simulator's states; with no values, a uniform one."""
-
-    def policy(states: np.ndarray) -> np.ndarray:
-        if learner.task.state_map is None:
-            scores = learner.legal_values(states, values)
-        else:
-            scores = np.zeros((len(states), len(learner.task.actions))) if values is None else values(states)
-        return epsilon_greedy(torch.from_numpy(scores), _EPSILON).numpy()
-
-    return policy
 
 
 def _mismatch(target: Samples, paired: Samples, scaling: Scaling) -> float:

@@ -8,8 +8,9 @@ from torch import Tensor
 
 from mftorch.data.samples import Samples
 from mftorch.estimators.returns import advantages, following, lambda_returns, traces, value_bounds
+from mftorch.learners.bellman import CAUTIOUS
 from mftorch.learners.counting import CountingLearner
-from mftorch.learners.iteration import iterate
+from mftorch.learners.iteration import Iteration
 from mftorch.learners.policies import epsilon_greedy
 from mftorch.models.q_function import ActionValues
 from mftorch.settings import MCSettings
@@ -41,7 +42,7 @@ class MC(CountingLearner):
     def update(self, rng: np.random.Generator) -> ActionValues:
         if self.counter:
             return self.counter.update(rng)
-        target = self.target
+        target, self.style = self.target, CAUTIOUS
         self.mark_usable(target.actions)
         design, episodes = self.design(target, np.ones(len(target)), rng), self.episodes(target)
         low, high = value_bounds(episodes.rewards, episodes.discounts, self.task.gamma, ENDLESS)
@@ -50,12 +51,14 @@ class MC(CountingLearner):
             return self.returns(episodes, next_values).values.clamp(low, high)
 
         start = np.zeros((len(target), design.action_count))
-        values, self.metrics["train/loss"] = iterate(self.q, design, backup, start, self.allowed(target.next_states))
+        iteration = Iteration(self.q, design, start, self.allowed(target.next_states))
+        values, self.metrics["train/loss"] = iteration.run(backup)
         return values
 
     def evaluated_policy(self, values: Tensor) -> Tensor:
         """(N, A) the policy whose values are learned: the acting one at first, and greedy in the limit."""
-        return epsilon_greedy(values, self.settings.epsilon / max(1, self.target.last.sum()) ** 0.5)
+        epsilon = self.settings.epsilon / max(1, self.target.last.sum()) ** 0.5
+        return epsilon_greedy(values, max(epsilon, self.style.slip))
 
     def returns(self, episodes: Episodes, next_values: Tensor) -> Returns:
         policy = self.evaluated_policy(next_values)

@@ -7,7 +7,7 @@ simulator's weight, so more high-fidelity data leads to the high-fidelity values
 
 import warnings
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -20,16 +20,19 @@ from mftorch.estimators import control_variates as cv
 from mftorch.estimators.returns import accumulate, advantages, value_bounds
 from mftorch.learners.anchors import Anchors, imitating, states_around
 from mftorch.learners.base import REFINING_ITERATIONS
+from mftorch.learners.bellman import slipping
 from mftorch.learners.counted_mfmc import ControlledCounter
-from mftorch.learners.iteration import iterate
-from mftorch.learners.low_fidelity import Calibrated, LowFidelity, simulator_policy
+from mftorch.learners.fqi import FQI
+from mftorch.learners.iteration import Iteration
+from mftorch.learners.low_fidelity import Calibrated, LowFidelity
 from mftorch.learners.mc import MC, Episodes, Returns
 from mftorch.models.q_function import ActionValues
 from mftorch.models.scaling import Scaling
 from mftorch.settings import MFMCSettings
 from mftorch.tasks.system import ENDLESS
 
-_LEAST_TRUST = 1e-3
+_LEAST_TRUST, _FEW_STEPS = 1e-3, 200
+_ALPHA_FITS = 3  # the coefficients are fitted on the host, so not in every iteration
 
 
 class MFMC(MC):
@@ -46,16 +49,32 @@ class MFMC(MC):
             return super().update(rng)
         task, target, ledger = self.task, self.target, self.ledger
         mapped = task.low_samples(target)
-        simulators = [low.calibrated(mapped, ledger, rng) for low in self.lows]
+        heard = np.array([low.repeat(mapped, ledger, rng) for low in self.lows])
+        self.put_aside([f"simulator_{number + 1}" for number in range(len(heard))], heard)
+        simulators = [low.calibrated(mapped, h[0], rng) for low, h in zip(self.lows, heard, strict=True) if h[1]]
+        if not simulators:
+            return self.fit_alone(rng)
         simulators.sort(key=lambda simulator: simulator.mismatch)
-        best = simulators[0]
-        policy = None if self.low_values is None else simulator_policy(self, self.low_values)
-        samples = best.move(best.owner.training(policy, mapped.states, ledger, rng))
-        low = self.fitted_q_iteration(samples, np.ones(len(samples)), rng, best.owner.layout)
+        best, layout, cover = simulators[0], self.lows[0].layout, simulators[0].owner.cover
+        guide = self.low_values or self.rough_fit(best.move(cover), np.ones(len(cover)), rng, layout)
+        samples = best.move(best.owner.training(guide, mapped.states.reshape(-1, len(layout)), ledger, rng))
+        low = self.fitted_q_iteration(samples, np.ones(len(samples)), rng, layout, best.trial(mapped, task.gamma, rng))
         self.metrics["train/simulator_loss"] = self.metrics["train/loss"]
-        values = self.fit_returns(low, mapped, simulators, self.anchors(low, samples, rng), rng) if len(target) else low
+        values = low
+        if len(target) and (self.settings.returns or task.state_map is not None):
+            values = self.fit_returns(low, mapped, simulators, self.anchors(low, samples, rng), rng)
         self.low_values = low
         return values
+
+    def fit_alone(self, rng: np.random.Generator) -> ActionValues:
+        """With every simulator set aside, a model of the real steps takes their place, as in FQI."""
+        alone: Any = FQI(
+            self.task.without_cheap_data(), self.q, device=str(self.device), iterations=self.settings.iterations
+        )
+        alone.experience, alone.metrics, alone.targets = self.experience, self.metrics, self.targets
+        alone.values = None if self.values is self.low_values else self.values
+        self.metrics["control_variate/trust"] = 0.0
+        return alone.fit_as_real(self.target, rng)
 
     def fit_returns(
         self,
@@ -72,27 +91,36 @@ class MFMC(MC):
         next_low = torch.tensor(low(mapped.next_states), device=self.device)
         surprises, trust = self.surprises(low, mapped, baseline, simulators)
 
-        def backup(values: Tensor) -> Tensor:
+        def terms(values: Tensor) -> tuple[Tensor, Tensor]:
             returns = self.returns(episodes, values[:size])
-            controls = self.controls(episodes, returns, next_low, surprises).cpu().numpy()
-            plain = returns.values.cpu().numpy() - baseline
-            alpha = self.alpha(plain, controls, episode, np.r_[1, trust]) * self.settings.control_variate
-            corrected = plain - (alpha * controls).sum(1)
-            self.log_control(plain, corrected, controls, alpha)
-            targets = torch.tensor(baseline + corrected, device=self.device)
-            return torch.cat([targets, anchors.backup(values[size:])]).clamp(*bounds)
+            return returns.values, self.controls(episodes, returns, next_low, surprises)
+
+        def coefficients(values: Tensor) -> Tensor:
+            returns, controls = (part.cpu().numpy() for part in terms(values))
+            alpha = self.alpha(returns - baseline, controls, episode, np.r_[1, trust]) * self.settings.control_variate
+            self.log_control(returns - baseline, controls, np.broadcast_to(alpha, controls.shape))
+            return torch.as_tensor(alpha, device=self.device)
+
+        def backup(alpha: Tensor, values: Tensor) -> Tensor:
+            returns, controls = terms(values)
+            return torch.cat([returns - (alpha * controls).sum(1), anchors.backup(values[size:])]).clamp(*bounds)
 
         self.metrics["control_variate/trust"] = trust[0]
         design = replace(
             self.design(target, np.ones(size), rng), iterations=self.settings.iterations or REFINING_ITERATIONS
         )
-        # The anchors hold the share `trust` of all the weight.
-        design = anchors.added_to(design, len(anchors.actions) / size * (1 / max(trust[0], _LEAST_TRUST) - 1))
+        # The anchors hold the share `trust` of all the weight, or more while the real steps are too few to fit.
+        odds = (1 / max(trust[0], _LEAST_TRUST) - 1) * (size / (size + _FEW_STEPS)) ** 2
+        design = anchors.added_to(design, odds * len(anchors.actions) / size)
         start = low(task.low_states(design.queries))
         bounds = value_bounds(episodes.rewards, episodes.discounts, task.gamma, ENDLESS)
         bounds = min(bounds[0], start.min(), baseline.min()), max(bounds[1], start.max(), baseline.max())
         like = low if task.state_map is None else None
-        values, self.metrics["train/loss"] = iterate(self.q, design, backup, start, self.allowed(design.queries), like)
+        iteration = Iteration(self.q, design, start, self.allowed(design.queries), like)
+        cautious, most = self.style.cautious or like is None, -(-design.iterations // _ALPHA_FITS)
+        for _ in range(_ALPHA_FITS):
+            corrected = partial(backup, coefficients(iteration.legal_values()))
+            values, self.metrics["train/loss"] = iteration.run(corrected, 0.0, cautious, most)
         return values
 
     def surprises(
@@ -132,15 +160,17 @@ class MFMC(MC):
         task = self.task
         if task.state_map is None:
             rewards, discounts = self.tensors(samples)
-            return Anchors(
-                samples.states, samples.actions, samples.next_states, lambda v: self.targets(rewards, discounts, v)
-            )
+
+            def backup(values: Tensor) -> Tensor:
+                return self.targets(rewards, discounts, slipping(values, self.style.slip))
+
+            return Anchors(samples.states, samples.actions, samples.next_states, backup)
         visited = np.concatenate([self.target.states, self.target.next_states[self.target.terminated == 0]])
         states = states_around(visited, task.layout, max(3, len(samples) // len(task.actions)), rng)
         return imitating(states, low(task.low_states(states)), self.device)
 
-    def log_control(self, plain: np.ndarray, corrected: np.ndarray, controls: np.ndarray, alpha: np.ndarray) -> None:
-        alpha = np.broadcast_to(alpha, controls.shape).mean(0)
+    def log_control(self, plain: np.ndarray, controls: np.ndarray, alpha: np.ndarray) -> None:
+        corrected, alpha = plain - (alpha * controls).sum(1), alpha.mean(0)
         measured = {
             "alpha": alpha[1:].sum(),
             "alpha_action": alpha[0],
@@ -161,7 +191,7 @@ class MFMC(MC):
             self.q.check(self.lows[0].layout)
             task.check_state_map(self.seed)
         for low in self.lows:
-            low.start(simulator_policy(self, None), self.ledger, np.random.default_rng(self.seed))
+            low.start(self.ledger, np.random.default_rng(self.seed))
 
     @property
     def has_cheap_data(self) -> bool:
@@ -170,7 +200,7 @@ class MFMC(MC):
 
     @cached_property
     def lows(self) -> list[LowFidelity]:
-        return [LowFidelity(simulator, self.settings, self.device) for simulator in self.task.simulators]
+        return [LowFidelity(self, simulator, self.settings) for simulator in self.task.simulators]
 
     def state_dict(self) -> dict[str, Any]:
         if self.counter:

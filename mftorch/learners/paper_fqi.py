@@ -11,7 +11,7 @@ from mftorch.data.samples import Samples
 from mftorch.errors import MftorchWarning
 from mftorch.estimators.returns import value_bounds
 from mftorch.learners.base import Learner
-from mftorch.learners.iteration import iterate
+from mftorch.learners.iteration import Iteration
 from mftorch.learners.rollouts import source_samples
 from mftorch.models.q_function import ActionValues
 
@@ -43,12 +43,9 @@ class PaperFQI(Learner):
         rewards, discounts = self.tensors(used)
         # Trees only average, so they stay within these bounds by themselves. A network needs them.
         low, high = value_bounds(rewards, discounts, self.task.gamma, design.iterations + 1)
-        values, self.metrics["train/loss"] = iterate(
-            self.q,
-            design,
-            lambda next_values: self.targets(rewards, discounts, next_values).clamp(min(low, 0), max(high, 0)),
-            start,
-            self.allowed(used.next_states),
+        iteration = Iteration(self.q, design, start, self.allowed(used.next_states))
+        values, self.metrics["train/loss"] = iteration.run(
+            lambda next_values: self.targets(rewards, discounts, next_values).clamp(min(low, 0), max(high, 0))
         )
         return values
 

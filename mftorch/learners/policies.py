@@ -1,6 +1,12 @@
 """Action probabilities from action values. An illegal action has the value minus infinity."""
 
+from collections.abc import Callable
+
+import numpy as np
+import torch
 from torch import Tensor
+
+_LOOSENESS = 0.2
 
 
 def epsilon_greedy(values: Tensor, epsilon: float) -> Tensor:
@@ -8,3 +14,8 @@ def epsilon_greedy(values: Tensor, epsilon: float) -> Tensor:
     legal = values.isfinite().to(values)
     best = (values == values.amax(1, keepdim=True)).to(values)
     return epsilon * legal / legal.sum(1, keepdim=True) + (1 - epsilon) * best / best.sum(1, keepdim=True)
+
+
+def loosely_greedy(values: Callable[[np.ndarray], np.ndarray]) -> Callable[[np.ndarray], np.ndarray]:
+    """The policy with which to look around in a model or a simulator."""
+    return lambda states: epsilon_greedy(torch.from_numpy(values(states)), _LOOSENESS).numpy()

@@ -1,5 +1,7 @@
 """Source samples from an environment."""
 
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,7 +11,7 @@ from mftorch.data.cache import Arrays, Cache
 from mftorch.data.samples import Samples
 from mftorch.errors import InputError
 from mftorch.learners.fqi import FQI
-from mftorch.learners.policies import epsilon_greedy
+from mftorch.learners.policies import epsilon_greedy, loosely_greedy
 from mftorch.models.q_function import ActionValues
 from mftorch.tasks.exploration import explore
 from mftorch.tasks.simulator import Simulator
@@ -17,7 +19,7 @@ from mftorch.tasks.sources import Rollout
 from mftorch.tasks.system import Policy
 from mftorch.tasks.task import Task
 
-_TRAINING_STEPS = 12_000
+_TRAINING_STEPS, _STAGES = 12_000, 4
 
 
 def sources_of(task: Task) -> dict[str, Any]:
@@ -50,22 +52,36 @@ def shared_roll_out(name: str, rollout: Rollout, source: Simulator, task: Task, 
 
 def roll_out(rollout: Rollout, source: Simulator, task: Task) -> tuple[Samples, int]:
     """The source's samples, and the steps that it took to get them."""
-    rng, learner = np.random.default_rng(rollout.seed), FQI(task)
+    own = task.without_cheap_data()
+    own.high, own.target = source, task.target[:0]
+    rng, learner = np.random.default_rng(rollout.seed), FQI(own)
 
     def greedy(values: ActionValues | None) -> Policy:
         return lambda states: epsilon_greedy(torch.from_numpy(learner.legal_values(states, values)), 0).numpy()
 
     def play(policy: Policy, steps: int) -> Samples:
         parts: list[Samples] = []
+        length = source.horizon or steps
         while (left := steps - sum(map(len, parts))) > 0:
-            parts.append(source.episodes(policy, max(1, left // (source.horizon or left)), rng))
+            parts.append(source.episodes(policy, max(1, int(left / length)), rng))
+            length = max(len(part) / part.last.sum() for part in parts)
         return Samples.join(parts)
+
+    def practise(steps: int) -> Samples:
+        """Random steps seldom reach what matters, so each share follows what those before it taught."""
+        share = -(-steps // _STAGES)
+        learner.experience.extend(play(greedy(None), share))
+        while (left := steps - len(learner.target)) > 0:
+            learner.values = learner.update(rng)
+            policy = loosely_greedy(partial(learner.legal_values, values=learner.values))
+            learner.experience.extend(play(policy, min(left, share)))
+        return replace(learner.target, behaviour=None)
 
     def cover(steps: int) -> tuple[Samples, int]:
         try:
             spent = source.check(greedy(None))
         except InputError:
-            return play(greedy(None), steps), 0
+            return practise(steps), 0
         return explore(source, greedy(None), steps, rng), spent
 
     policy, spent = greedy(None), 0

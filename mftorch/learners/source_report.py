@@ -8,7 +8,7 @@ from mftorch.data.samples import Samples
 from mftorch.estimators.weights import effective_sample_size
 from mftorch.learners.base import Metrics
 from mftorch.models.gp import GaussianProcess
-from mftorch.models.outcomes import TargetModel
+from mftorch.models.outcomes import Forecast, TargetModel
 from mftorch.models.transfer import Source
 
 _DOTS = 1200
@@ -19,6 +19,7 @@ class Transferred(NamedTuple):
     samples: Samples  # corrected
     weights: np.ndarray  # (N, 2) for rewards and for transitions
     stand_in: np.ndarray  # further transition weight for each target sample
+    forecast: Forecast  # of the target's model
 
 
 def source_report(
@@ -29,7 +30,7 @@ def source_report(
     metrics: Metrics = {"budget/source_samples": sum(len(part.samples) for part in parts)}
     metrics |= {"weights/share/target": target_weights.sum() / total} | _fit("target", model.gp, model.variance)
     dots = []
-    for index, (source, samples, weights, _) in enumerate(parts):
+    for index, (source, samples, weights, *_) in enumerate(parts):
         shift = model.space.outcomes(samples) - model.space.outcomes(source.samples)
         squared = shift**2 / (model.variance + 1e-100)
         sizes = np.sqrt(np.c_[squared[:, 0], squared[:, 1:].max(1, initial=0)])

@@ -1,6 +1,7 @@
 """Where the models run."""
 
 import re
+from typing import Any
 
 import torch
 
@@ -16,3 +17,7 @@ def choose_device(name: str | torch.device) -> torch.device:
     if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
         raise InputError(f"device={name} was asked for, but PyTorch finds no such GPU. Use device=cpu or device=auto.")
     return device
+
+
+def on_device(state: dict[str, Any], device: torch.device) -> dict[str, Any]:
+    return {name: value.to(device) if isinstance(value, torch.Tensor) else value for name, value in state.items()}

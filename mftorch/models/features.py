@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from mftorch.data.layout import Layout
 from mftorch.errors import InputError
+from mftorch.models.devices import on_device
 from mftorch.models.points import farthest_points
 from mftorch.models.q_function import Design
 from mftorch.models.scaling import Scaling
@@ -31,8 +32,8 @@ class Features:
     body_scale: Tensor | None = None
 
     def __post_init__(self) -> None:
-        self._slopes = self.centres.T / self.width**2
-        self._offsets = -0.5 * self.centres.square().sum(1) / self.width**2
+        self.slopes = self.centres.T / self.width**2
+        self.offsets = -0.5 * self.centres.square().sum(1) / self.width**2
 
     @classmethod
     def covering(cls, design: Design, most: int, body: Callable[[int, int], nn.Module]) -> "Features":
@@ -61,7 +62,7 @@ class Features:
         return torch.as_tensor(self.scaling(states), dtype=torch.float32, device=self.centres.device)
 
     def __call__(self, inputs: Tensor) -> Tensor:
-        closeness = torch.addmm(self._offsets, inputs, self._slopes)
+        closeness = torch.addmm(self.offsets, inputs, self.slopes)
         # The floor keeps products of features clear of subnormal numbers, which are many times slower.
         local = (closeness - closeness.amax(1, keepdim=True)).clamp_(min=-20).softmax(1)
         if self.body_mean is None:
@@ -92,8 +93,6 @@ class Features:
             network.load_state_dict(state["body"])
         except RuntimeError as error:
             raise InputError(f"The network is not the one that was saved: {error}") from None
-        moved: dict[str, Any] = {
-            name: value.to(device) if isinstance(value, Tensor) else value for name, value in state.items()
-        }
+        moved = on_device(state, device)
         moved.update(scaling=scaling, body=network.to(device).eval())
         return cls(**moved)

@@ -25,7 +25,7 @@ from mftorch.models.gp_posterior import Posterior, matern, squared_distances
 
 TUNING_ROWS = 256
 MOST_ROWS = 20_000  # more would not improve what the inducing points can express
-_MOST_LENGTH_SCALES = 128
+_MOST_LENGTH_SCALES, _LARGEST_FEATURE = 128, 100
 
 
 class GaussianProcess:
@@ -56,13 +56,17 @@ class GaussianProcess:
         if not len(active):
             return
         rows, squared = rng.permutation(len(inputs))[:MOST_ROWS], self.scale[active] ** 2
+        if features is not None:
+            # Features far larger than the outputs would make the covariance singular.
+            sizes = np.sqrt((features[:, active] ** 2).mean(0))
+            self._feature_scale = np.maximum(self.scale[active, None], sizes / _LARGEST_FEATURE)
         x = self._points(inputs[rows], None if features is None else features[rows])
         y = self._tensor((outputs[rows][:, active] / self.scale[active]).T)
         extra = 0 * y if extra_noise is None else self._tensor((extra_noise[rows][:, active] / squared).T)
 
         def compute() -> Arrays:
-            tuning = (part[:, :TUNING_ROWS] for part in (x, y, extra))
-            return _fit(_Model(*tuning, inputs.shape[1], feature_variances), x, y, extra)
+            few = np.s_[:, :TUNING_ROWS]
+            return _fit(_Model(x[few], y[few], extra[few], inputs.shape[1], feature_variances), x, y, extra)
 
         with _cholesky():
             fit = cache.get(compute, "posteriors", inputs, outputs, rows, features, extra_noise)
@@ -91,7 +95,7 @@ class GaussianProcess:
         x = self._tensor(inputs).expand(len(self.active), -1, -1)
         if features is None:
             return x
-        scaled = features[:, self.active] / self.scale[self.active, None]
+        scaled = features[:, self.active] / self._feature_scale
         return torch.cat([x, self._tensor(scaled).transpose(0, 1)], -1)
 
     def _tensor(self, values: np.ndarray) -> Tensor:

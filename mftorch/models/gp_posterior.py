@@ -96,7 +96,8 @@ class Posterior:
         prior = self.covariance(basis, basis)
         whiten = inverse_root(prior, 1e-10 * prior.diagonal().mean())
         precision = (noise + missed + extra).rsqrt()
-        gram, moment, kept = torch.zeros_like(prior), torch.zeros_like(prior[0]), []
+        gram, moment = torch.zeros_like(prior), torch.zeros_like(prior[0])
+        kept: list[Tensor] = []
         for rows, values, say in zip(*(part.split(CHUNK_ROWS) for part in (x, y, precision)), strict=True):
             white = (self.covariance(rows, basis) @ whiten).mul_(say[:, None])
             gram.addmm_(white.T, white)
@@ -115,7 +116,8 @@ class Posterior:
         smooth output gets few points, and a kink gets many.
         """
         left, errors, tolerance = self.prior_variance(x), y.square(), max(0.03 * float(noise), 5e-5)
-        factor, gram, chosen, jitter = x[:, :0], x[:0, :0], [], 1e-10 * left.mean()
+        factor, gram, jitter = x[:, :0], x[:0, :0], 1e-10 * left.mean()
+        chosen: list[Tensor] = []
         while factor.shape[1] < INDUCING_POINTS and (not chosen or left.mean() > tolerance):
             chances = left * (errors + errors.mean() + noise)
             rows = (chances / torch.as_tensor(rng.exponential(size=len(x))).to(x)).topk(_BLOCK).indices

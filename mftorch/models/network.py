@@ -1,7 +1,8 @@
 """The neural Q-function: a network's features and radial basis features, under one linear layer."""
 
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,16 +11,18 @@ from torch import Tensor, nn
 
 from mftorch.data.layout import Layout
 from mftorch.errors import InputError
-from mftorch.models.adam import Adam
+from mftorch.models.descent import Descent, PerceptronDescent, perceptron
+from mftorch.models.devices import on_device
 from mftorch.models.features import Features
 from mftorch.models.last_layer import Head, LastLayer
+from mftorch.models.one_state import OneState
 from mftorch.models.q_function import ActionValues, Design, QFunction, Regression
 from mftorch.models.scaling import Scaling
 from mftorch.settings import NetworkSettings
 
-_CHUNK_ROWS = 4096
+_CHUNK_ROWS = 1024
 # The network is trained when these shares of the iterations are done.
-_PASSES = (1 / 3, 1 / 2, 2 / 3, 5 / 6)
+_PASSES, _ROUGH_PASSES = (1 / 3, 1 / 2, 2 / 3, 5 / 6), (1 / 2,)
 
 
 class Network(QFunction):
@@ -31,7 +34,7 @@ class Network(QFunction):
     """
 
     name = "network"
-    warm_up_rows = 50_000
+    warm_up_rows, most_rows = 50_000, 400_000
 
     def __init__(self, network: Callable[[int], nn.Module] | None = None, **settings: Any):
         if isinstance(network, nn.Module) or not (network is None or callable(network)):
@@ -46,10 +49,7 @@ class Network(QFunction):
     def body(self, inputs: int, seed: int = 0) -> nn.Module:
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)
-            if self.network is not None:
-                return self.network(inputs).float()
-            width = self.settings.width
-            return nn.Sequential(nn.Linear(inputs, width), nn.SiLU(), nn.Linear(width, width), nn.SiLU()).float()
+            return (perceptron(inputs, self.settings.width) if self.network is None else self.network(inputs)).float()
 
     def check(self, layout: Layout) -> None:
         inputs = Scaling(layout, np.zeros(len(layout)), np.ones(len(layout))).width
@@ -70,8 +70,8 @@ class Network(QFunction):
 
     def restore(self, state: dict[str, Any], layout: Layout, device: torch.device) -> ActionValues:
         features = Features.restore(state["features"], layout, self.body, device)
-        head = Head(**{item.name: state["head"][item.name].to(device) for item in fields(Head)})
-        return NetworkValues(features, head, state["offset"])
+        head = Head(**on_device(state["head"], device))
+        return NetworkValues(features, head, state["offset"], self.network is None)
 
     def options(self) -> dict[str, Any]:
         return asdict(self.settings)
@@ -82,13 +82,21 @@ class NetworkValues(ActionValues):
     features: Features
     head: Head
     offset: float
+    default_body: bool
+
+    def __call__(self, states: np.ndarray) -> np.ndarray:
+        return self._one_state(states) if len(states) == 1 and self.default_body else self._batch(states)
+
+    @cached_property
+    def _one_state(self) -> OneState:
+        return OneState(self.features, self.head, self.offset)
 
     @torch.inference_mode()
-    def __call__(self, states: np.ndarray) -> np.ndarray:
+    def _batch(self, states: np.ndarray) -> np.ndarray:
         values = np.empty((len(states), len(self.head.roots)))
         for start in range(0, len(states), _CHUNK_ROWS):
             features = self.features(self.features.inputs(states[start : start + _CHUNK_ROWS]))
-            values[start : start + _CHUNK_ROWS] = self.head(features, self.head.leverage(features)).cpu().numpy()
+            values[start : start + _CHUNK_ROWS] = self.head(features).cpu().numpy()
         return values + self.offset
 
     def state_dict(self) -> dict[str, Any]:
@@ -100,7 +108,8 @@ class _Regression(Regression):
         self.kind, self.design, self.count = kind, design, 0
         settings, device = kind.settings, design.device
         keep = features is not None or not settings.steps
-        self.passes = set() if keep else {int(share * design.iterations) for share in _PASSES}
+        shares = () if keep else _ROUGH_PASSES if design.rough else _PASSES
+        self.passes = {int(share * design.iterations) for share in shares}
         self.features = features or Features.covering(design, settings.centres, kind.body)
         # The rows are sorted by action, so that each action's rows are one block.
         order = np.argsort(design.actions, kind="stable")
@@ -108,7 +117,7 @@ class _Regression(Regression):
         self.weights = torch.as_tensor(design.weights[order] / design.weights.mean(), device=device).float()
         self.sizes = np.bincount(design.actions, minlength=design.action_count).tolist()
         self.inputs, self.queries = (self.features.inputs(design.states[order]), self.features.inputs(design.queries))
-        self.training: tuple[Tensor, Tensor, Adam] | None = None
+        self.descent: Descent | None = None
         self._prepare()
 
     @torch.no_grad()
@@ -118,6 +127,7 @@ class _Regression(Regression):
         self.layer = LastLayer(self._features(self.inputs), self.sizes, self.weights, local, caution)
         self.query_features = self._features(self.queries)
         self.leverage: Tensor | None = None
+        self.shares: dict[bool, tuple[Tensor, Tensor]] = {}  # for each setting of `cautious`
 
     def _leverage(self) -> Tensor:
         return torch.cat([self.head.leverage(part) for part in self.query_features.split(_CHUNK_ROWS)], 1)
@@ -135,16 +145,18 @@ class _Regression(Regression):
             del self.layer, self.query_features
             self._prepare()
         self.count += 1
-        measure = self.leverage is None or self.count % 10 == 0 or self.count == self.design.iterations
-        self.head = self.layer.solve(targets, measure)
-        if self.leverage is None:
-            self.leverage = self._leverage()
-        return self.head(self.query_features, self.leverage)
+        cautious = self.cautious
+        measure = cautious not in self.shares or self.count % 10 == 0 or self.count == self.design.iterations
+        self.head = self.layer.solve(targets, measure, cautious)
+        if cautious not in self.shares:
+            self.leverage = self._leverage() if self.leverage is None else self.leverage
+            self.shares[cautious] = self.head.shares(self.leverage)
+        return self.head(self.query_features, self.shares[cautious])
 
     def result(self, offset: float = 0.0) -> ActionValues:
-        return NetworkValues(self.features, self.head, offset)
+        return NetworkValues(self.features, self.head, offset, self.kind.network is None)
 
-    @torch.enable_grad()
+    @torch.no_grad()
     def _train(self, targets: Tensor) -> None:
         """Teach the network each state's value and each target's lead over it, both at unit scale.
 
@@ -155,25 +167,21 @@ class _Regression(Regression):
         values = head.linear(self.layer.features).amax(1)
         goals = torch.stack([values, targets - values], 1)
         goals = ((goals - goals.mean(0)) / goals.std(0, correction=0).clamp(min=1e-6 * head.spread)).float()
-        generator = torch.Generator().manual_seed(int(self.design.rng.integers(2**62)))
-        if self.training is None:
-            size = (body(self.inputs[:1]).shape[1], self.design.action_count + 1)
-            weight = (torch.randn(size, generator=generator, dtype=torch.float32) / (3 * size[0]) ** 0.5).to(device)
-            bias = weight.new_zeros(size[1])
-            trained = [weight.requires_grad_(), bias.requires_grad_(), *body.parameters()]
-            self.training = weight, bias, Adam(trained)
-        weight, bias, optimiser = self.training
-        columns = torch.stack([torch.full_like(self.actions, -1) % len(bias), self.actions], 1)
+        columns = torch.stack([torch.full_like(self.actions, self.design.action_count), self.actions], 1)
         chances = self.weights.double().cumsum(0)
-        draws = torch.rand(settings.steps, settings.batch_size, generator=generator, dtype=torch.float64).to(device)
+        draws = torch.as_tensor(self.design.rng.random((settings.steps, settings.batch_size)), device=device)
+        batches = torch.searchsorted(chances, draws * chances[-1])
         with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
-            torch.default_generator.manual_seed(generator.initial_seed())
+            torch.default_generator.manual_seed(int(self.design.rng.integers(2**62)))
+            if self.descent is None:
+                top = nn.Linear(body(self.inputs[:1]).shape[1], self.design.action_count + 1, dtype=torch.float32)
+                usual = self.kind.network is None and type(self.kind).loss is Network.loss
+                self.descent = (PerceptronDescent if usual else Descent)(body, top.to(device), self.kind.loss)
             body.train()
-            for step, rows in enumerate(torch.searchsorted(chances, draws * chances[-1])):
+            for step, batch in enumerate(zip(batches, columns[batches], goals[batches], strict=True)):
                 rate = settings.learning_rate * min(1, 2 - 2 * step / settings.steps)
-                predictions = torch.addmm(bias, body(self.inputs[rows]), weight).gather(1, columns[rows])
-                optimiser.descend(self.kind.loss(predictions, goals[rows]).mean(), rate)
-        self.features.standardise(self.inputs[:: max(1, len(self.inputs) // _CHUNK_ROWS)])
+                self.descent.step(self.inputs.index_select(0, batch[0]), batch[1], batch[2], rate)
+        self.features.standardise(self.inputs[:: max(1, len(self.inputs) // 4096)])
 
 
 class _MeanRegression(_Regression):

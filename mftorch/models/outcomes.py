@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -16,7 +17,17 @@ from mftorch.models.termination import Termination
 # With more continuous columns than this, as in images, a Gaussian process learns nothing in useful time.
 MAX_MODELLED_COLUMNS = 64
 _ROUNDING = 1e-9
-Prediction = tuple[np.ndarray, np.ndarray]  # (N, B) means and their variances
+_RARE_ENDINGS = 0.25
+
+
+class Forecast(NamedTuple):
+    mean: np.ndarray  # (N, B)
+    variance: np.ndarray  # (N, B) of the mean
+    source_variances: np.ndarray  # (N, B, J)
+
+    @classmethod
+    def join(cls, parts: Sequence["Forecast"]) -> "Forecast":
+        return cls(*map(np.concatenate, zip(*parts, strict=True)))
 
 
 def can_model(layout: Layout) -> bool:
@@ -39,28 +50,44 @@ class StepSpace:
         layout = self.scaling.layout
         return np.c_[samples.rewards, layout.difference(samples.next_states, samples.states)[:, ~layout.discrete]]
 
-    def moved(self, samples: Samples, shift: np.ndarray, termination: Termination) -> Samples:
-        """`samples` with `shift` (N, B) added to their outcomes."""
+    def moved(self, samples: Samples, shift: np.ndarray, termination: Termination, **known: Any) -> Samples:
+        """`samples` with `shift` (N, B) added to their outcomes. `known` is for `Termination.settled`."""
         layout = self.scaling.layout
         change = np.zeros_like(samples.states)
         change[:, ~layout.discrete] = shift[:, 1:]
-        return termination.settled(samples, samples.rewards + shift[:, 0], layout.moved(samples.next_states, change))
+        next_states = layout.moved(samples.next_states, change)
+        return termination.settled(samples, samples.rewards + shift[:, 0], next_states, **known)
+
+
+def ordinary_steps(samples: Samples) -> np.ndarray:
+    """(N,) the steps to learn a smooth model from. A rare ending often brings a prize that no such model can fit."""
+    return (samples.terminated == 0) | (samples.terminated.mean() > _RARE_ENDINGS)
+
+
+def screened_steps(target: Samples, action_count: int) -> tuple[Samples, np.ndarray, np.ndarray]:
+    """The real steps by which to screen cheap data, and the state of each with every action in turn."""
+    real = target[ordinary_steps(target)]
+    real = real[:: 1 + len(real) // min(300, 10_000 // action_count)]
+    return real, real.states.repeat(action_count, 0), np.tile(np.arange(action_count), len(real))
 
 
 class OutcomeModel:
     """One system's outcomes, from its own samples."""
 
     def __init__(self, space: StepSpace, samples: Samples, rng: np.random.Generator, cache: Cache = NO_CACHE):
-        outcomes = space.outcomes(samples)
+        samples = samples[ordinary_steps(samples)]
+        outcomes, inputs = space.outcomes(samples), space.inputs(samples.states, samples.actions)
         self.space, self.centre, self.variance = space, outcomes.mean(0), outcomes.var(0)
         centred = without_rounding(outcomes - self.centre, outcomes)
-        self.gp = GaussianProcess(
-            space.inputs(samples.states, samples.actions), centred, rng, space.device, cache=cache
-        )
+        self.gp = GaussianProcess(inputs, centred, rng, space.device, cache=cache)
 
-    def predict(self, states: np.ndarray, actions: np.ndarray) -> Prediction:
-        mean, variance = self.gp.predict(self.space.inputs(states, actions))
-        return mean + self.centre, variance
+    def predict(self, inputs: np.ndarray) -> np.ndarray:
+        """(2, N, B) the means and their variances."""
+        mean, variance = self.gp.predict(inputs)
+        return np.stack([mean + self.centre, variance])
+
+    def mean(self, inputs: np.ndarray) -> np.ndarray:
+        return self.gp.mean(inputs) + self.centre
 
 
 class TargetModel:
@@ -68,49 +95,74 @@ class TargetModel:
 
     The prior mean is the sources' consensus, each counted where it has data. A linear kernel over their
     departures from it learns which sources the target resembles, and a smooth kernel learns what none has.
-    `misfit` (N, B) is the sources' own squared error near each target sample. It counts as noise there, or a
-    kink that no model resolves would shorten the length scales everywhere.
+    `heard` (B, J) says which sources have a say in which outcomes. `misfit` holds the (N, B) mean and variance of the
+    sources' own errors near each target sample. Left in, a kink that no model resolves would spoil the fit everywhere.
     """
 
     def __init__(
         self,
         space: StepSpace,
         target: Samples,
-        sources: Sequence[OutcomeModel],
-        misfit: np.ndarray,
         rng: np.random.Generator,
+        sources: Sequence[OutcomeModel] = (),
+        heard: np.ndarray | None = None,
+        misfit: tuple[np.ndarray, np.ndarray] | None = None,
     ):
+        rows = ordinary_steps(target)
+        outcomes, inputs = space.outcomes(target[rows]), space.inputs(target.states[rows], target.actions[rows])
         self.space, self.sources = space, sources
-        self._centre = np.mean([source.centre for source in sources], 0)
-        self._variance = np.mean([source.variance for source in sources], 0)
-        outcomes = space.outcomes(target)
-        mean, doubt, features = self._prior(opinions(sources, target.states, target.actions))
-        guesses = np.r_[np.full(len(sources), 1 / len(sources)), 0.01]
-        inputs, residuals = (space.inputs(target.states, target.actions), without_rounding(outcomes - mean, outcomes))
-        self.gp = GaussianProcess(inputs, residuals, rng, space.device, features, guesses, doubt + misfit)
+        self._heard = np.ones((outcomes.shape[1], len(sources)), bool) if heard is None else heard
+        self._alone = self._heard.sum(1) == 0
+        share = self._heard / np.maximum(self._heard.sum(1, keepdims=True), 1)
+        centres, variances = np.reshape([(s.centre, s.variance) for s in sources], (-1, 2, len(share))).transpose(
+            1, 2, 0
+        )
+        self._centre = (share * centres).sum(1) + self._alone * outcomes.mean(0)
+        self._variance = (share * variances).sum(1)
+        mean, doubt, features = self._prior(*self._opinions(inputs))
+        guesses = np.r_[np.full(len(sources), 1 / len(sources)), 0.01] if sources else None
+        if misfit is not None:
+            mean, doubt = mean + misfit[0][rows] * ~self._alone, doubt + misfit[1][rows] * ~self._alone
+        residuals = without_rounding(outcomes - mean, outcomes)
+        self.gp = GaussianProcess(inputs, residuals, rng, space.device, features, guesses, doubt)
         sizes = np.abs(self._centre) + np.r_[0, space.scaling.scale[~space.scaling.layout.discrete]]
         self.variance = np.maximum(self._variance, outcomes.var(0)) + (_ROUNDING * sizes) ** 2
 
-    def predict(self, states: np.ndarray, actions: np.ndarray, known: np.ndarray | None = None) -> Prediction:
+    def predict(self, states: np.ndarray, actions: np.ndarray, known: np.ndarray | None = None) -> Forecast:
         """`known` holds the sources' opinions at these points, if they have been computed before."""
-        mean, variance, features = self._prior(opinions(self.sources, states, actions) if known is None else known)
-        change, doubt = self.gp.predict(self.space.inputs(states, actions), features)
-        return mean + change, variance + doubt
+        inputs = self.space.inputs(states, actions)
+        means, variances = self._opinions(inputs) if known is None else known
+        mean, variance, features = self._prior(means, variances)
+        change, doubt = self.gp.predict(inputs, features)
+        return Forecast(mean + change, variance + doubt, variances)
 
-    def _prior(self, views: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        means, variances = views
+    def forecast(self, samples: Samples, known: np.ndarray | None = None) -> Forecast:
+        return self.predict(samples.states, samples.actions, known)
+
+    def mean(self, states: np.ndarray, actions: np.ndarray, source_variances: np.ndarray) -> np.ndarray:
+        inputs, means = self.space.inputs(states, actions), np.empty_like(source_variances)
+        for index, source in enumerate(self.sources):
+            means[..., index] = source.mean(inputs)
+        mean, _, features = self._prior(means, source_variances)
+        return mean + self.gp.mean(inputs, features)
+
+    def _opinions(self, inputs: np.ndarray) -> np.ndarray:
+        return opinions(self.sources, inputs) if self.sources else np.zeros((2, len(inputs), len(self._centre), 0))
+
+    def _prior(self, means: np.ndarray, variances: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
         tolerance = 0.02 * self._variance[:, None] + 1e-100
-        say = tolerance / (tolerance + variances)
-        share = say / say.sum(-1, keepdims=True)
-        mean = (share * means).sum(-1)
-        departures = say / say.max(-1, keepdims=True) * (means - mean[..., None])
-        # The consensus itself is a feature too, so that a wrong scale or sign is learned from a few steps.
-        return mean, (share**2 * variances).sum(-1), np.dstack([departures, mean - self._centre])
+        say = self._heard * tolerance / (tolerance + variances)
+        share = say / (say.sum(-1, keepdims=True) + self._alone[:, None])
+        mean = (share * means).sum(-1) + self._alone * self._centre
+        departures = say / (say.max(-1, keepdims=True, initial=0) + self._alone[:, None]) * (means - mean[..., None])
+        # The consensus itself is a feature too, so that a wrong scale is learned from a few steps.
+        features = np.dstack([departures, mean - self._centre]) if self.sources else None
+        return mean, (share**2 * variances).sum(-1), features
 
 
-def opinions(sources: Sequence[OutcomeModel], states: np.ndarray, actions: np.ndarray) -> np.ndarray:
+def opinions(sources: Sequence[OutcomeModel], inputs: np.ndarray) -> np.ndarray:
     """(2, N, B, J) the means and variances of the J sources."""
-    return np.stack([np.stack(source.predict(states, actions)) for source in sources], -1)
+    return np.stack([source.predict(inputs) for source in sources], -1)
 
 
 def without_rounding(residuals: np.ndarray, outcomes: np.ndarray) -> np.ndarray:

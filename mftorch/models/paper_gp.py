@@ -9,7 +9,8 @@ from sklearn.gaussian_process.kernels import RBF, ConstantKernel, Kernel, WhiteK
 
 from mftorch.errors import InputError, NumericalError
 from mftorch.models.gp import TUNING_ROWS
-from mftorch.models.outcomes import Prediction
+
+Prediction = tuple[np.ndarray, np.ndarray]  # means and their variances
 
 _CHUNK_ROWS = 1024
 _MOST_RANK = 3000

@@ -25,6 +25,7 @@ class Design:
     iterations: int  # how often `fit` will be called
     rng: np.random.Generator
     device: torch.device
+    rough: bool = False  # speed matters more than accuracy
 
 
 class ActionValues(ABC):
@@ -42,6 +43,8 @@ class ActionValues(ABC):
 class Regression(ABC):
     """A fit in progress. It can prepare once whatever depends on the design alone."""
 
+    cautious = True  # whether the next fits lower the values that they are unsure of
+
     @abstractmethod
     def fit(self, targets: Tensor) -> Tensor:
         """Fit the (N,) targets, and return the (M, A) values of the design's queries."""
@@ -57,6 +60,7 @@ class QFunction(ABC):
     name: ClassVar[str]
     # With more than twice this many rows, a fit starts on this many and is then refined on all through `like`.
     warm_up_rows: ClassVar[float] = math.inf
+    most_rows: ClassVar[float] = math.inf  # more are drawn from by their weights
 
     @abstractmethod
     def regression(self, design: Design, like: ActionValues | None = None) -> Regression:

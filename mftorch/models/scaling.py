@@ -27,10 +27,13 @@ class Scaling:
 
     def __call__(self, states: np.ndarray) -> np.ndarray:
         """(N, D) states to (N, width) inputs."""
-        parts = [((states - self.centre) / self.scale)[:, self._plain]]
+        scaled = (states - self.centre) / self.scale
+        if len(self._plain) == len(self.centre):
+            return scaled
+        parts = [scaled[:, self._plain]]
         if len(self._angles):
             angles = 2 * np.pi * states[:, self._angles] / self.layout.periods[self._angles]
             parts += [np.sin(angles), np.cos(angles)]
         for column, count in zip(self._labels, self._counts, strict=True):
             parts.append(states[:, column, None] == self.layout.low[column] + np.arange(count))
-        return np.hstack(parts, dtype=float) if len(parts) > 1 else parts[0]
+        return np.hstack(parts, dtype=float)

@@ -10,43 +10,73 @@ from mftorch.data.samples import Samples
 from mftorch.models.gp import GaussianProcess
 from mftorch.models.scaling import Scaling
 
+_CLEARLY, _LEAST_REACH = 0.1, 0.2
+
 
 class Termination:
     """A rule learned from `reference` samples, and the places where the target is seen to differ from it."""
 
     def __init__(self, reference: Samples, scaling: Scaling, rng: np.random.Generator, device: torch.device):
-        self.scaling, self.device, self.reference = scaling, device, reference
+        self.scaling, self.device = scaling, device
         self._reference = self._rule(reference.next_states, reference.terminated, rng)
         self._change: GaussianProcess | None = None
-        self.target = reference
+        self._reference_endings = reference.next_states[reference.terminated == 1]
+        self._note(reference, reference, reference[:0])
 
-    def observe(self, target: Samples, rng: np.random.Generator) -> None:
-        surprises = target.terminated - self._verdict(self._reference, target.next_states)
-        self._change, self.target = self._rule(target.next_states, surprises, rng), target
+    def observe(self, target: Samples, believed: Samples, rng: np.random.Generator) -> None:
+        """`believed` are the cheap samples whose rewards count as evidence."""
+        surprises = target.terminated - self._score(target.next_states, False).round()
+        self._change = self._rule(target.next_states, surprises, rng)
+        self._note(target, believed, target)
 
-    def settled(self, samples: Samples, rewards: np.ndarray, next_states: np.ndarray) -> Samples:
+    def _note(self, target: Samples, believed: Samples, new: Samples) -> None:
+        seen = self.scaling(np.concatenate([self._reference_endings, new.next_states[new.terminated == 1]]))
+        self._seen = KDTree(seen)
+        gaps = self._seen.query(seen[:: 1 + len(seen) // 500], 2)[0][:, 1] if len(seen) > 1 else np.zeros(1)
+        self._reach = max(2 * np.quantile(gaps, 0.9), _LEAST_REACH)
+        self._bounds = {}  # for ordinary steps and for endings: the least that any paid, and the target's most
+        for ends in (0, 1):
+            cheap, real = (part.rewards[part.terminated == ends] for part in (believed, target))
+            if np.isfinite(lowest := min(cheap.min(initial=np.inf), real.min(initial=np.inf))):
+                self._bounds[ends] = lowest, real.max(initial=lowest)
+        self._endings = Samples.join([part[part.terminated == 1] for part in (believed, target)])
+        self._places = KDTree(self.scaling(self._endings.next_states))
+
+    def settled(
+        self,
+        samples: Samples,
+        rewards: np.ndarray,
+        next_states: np.ndarray,
+        ordinary: np.ndarray | None = None,
+        of_target: bool = False,
+    ) -> Samples:
         """`samples` with these outcomes, their flags predicted again, and their rewards kept believable.
 
-        A flag changes only where the verdict does, so endings that the state does not explain are kept. No
-        reward is raised above the largest that the target has paid, because a policy would seek out every
+        A flag that the rule does not explain, such as a random ending, stays unless the move clearly tells against
+        it. No reward is raised above the largest that the target has paid, because a policy would seek out every
         place where a model overshoots. Endings are bounded apart from other steps, and a new ending pays what
-        the nearest real one did, so that a goal's prize can never be collected without reaching it.
+        the nearest real one did, so that a goal's prize can never be collected without reaching it. A step that no
+        longer ends pays its `ordinary` reward, where that is known. `of_target` says that the samples' flags are
+        already the target's.
         """
-        after = self._verdict(self._reference, next_states) + self._verdict(self._change, next_states)
-        before = self._verdict(self._reference, samples.next_states)
-        flags = np.clip(samples.terminated + after.clip(0, 1) - before, 0, 1)
+        before, after = self._score(samples.next_states, of_target), self._score(next_states, True)
+        bar = np.where(samples.terminated > 0, np.minimum(0.5, before - _CLEARLY), np.maximum(0.5, before + _CLEARLY))
+        flags = (after > bar).astype(float)
+        # A smooth rule goes on far beyond the endings that it was drawn from, and a policy would aim for there.
+        ruled = np.flatnonzero((after > bar) & (bar > 0))
+        flags[ruled] = self._seen.query(self.scaling(next_states[ruled]), distance_upper_bound=self._reach)[0] < np.inf
         own = np.where(flags == samples.terminated, samples.rewards, -np.inf)
-        rewards, real = rewards.copy(), (self.reference, self.target)
-        for ends in (0, 1):
-            reference, target = (part.rewards[part.terminated == ends] for part in real)
-            lowest, rows = min(reference.min(initial=np.inf), target.min(initial=np.inf)), flags == ends
-            if np.isfinite(lowest):
-                rewards[rows] = rewards[rows].clip(lowest, np.maximum(own[rows], target.max(initial=lowest)))
-        if (new := flags > samples.terminated).any():
-            endings = Samples.join([part[part.terminated == 1] for part in real])
-            _, nearest = KDTree(self.scaling(endings.next_states)).query(self.scaling(next_states[new]))
-            rewards[new] = endings.rewards[nearest]
+        rewards = np.where(flags < samples.terminated, rewards if ordinary is None else ordinary, rewards)
+        rewards = self.believable(rewards, flags, own)
+        if (new := flags > samples.terminated).any() and len(self._endings):
+            rewards[new] = self._endings.rewards[self._places.query(self.scaling(next_states[new]))[1]]
         return replace(samples, rewards=rewards, next_states=next_states, terminated=flags)
+
+    def believable(self, rewards: np.ndarray, flags: np.ndarray, own: np.ndarray | float = -np.inf) -> np.ndarray:
+        """`rewards`, within what such steps have paid. `own` is what each has paid itself."""
+        for ends, (lowest, highest) in self._bounds.items():
+            rewards = np.where(flags == ends, rewards.clip(lowest, np.maximum(own, highest)), rewards)
+        return rewards
 
     def _rule(self, states: np.ndarray, labels: np.ndarray, rng: np.random.Generator) -> GaussianProcess | None:
         """A model of labels that are -1, 0 or 1. Labels other than 0 are rare, so the fit dwells on their border."""
@@ -59,5 +89,11 @@ class Termination:
         rows = np.concatenate([marked, rest])
         return GaussianProcess(self.scaling(states[rows]), labels[rows, None], rng, self.device)
 
-    def _verdict(self, rule: GaussianProcess | None, states: np.ndarray) -> np.ndarray:
-        return np.zeros(len(states)) if rule is None else rule.mean(self.scaling(states))[:, 0].round().clip(-1, 1)
+    def _score(self, states: np.ndarray, of_target: bool) -> np.ndarray:
+        """(N,) about 1 where arriving ends an episode, and about 0 elsewhere."""
+        score, inputs = np.zeros(len(states)), self.scaling(states)
+        if self._reference is not None:
+            score += self._reference.mean(inputs)[:, 0].clip(0, 1)
+        if self._change is not None and of_target:
+            score += self._change.mean(inputs)[:, 0].round()
+        return score.clip(0, 1)

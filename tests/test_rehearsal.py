@@ -1,0 +1,122 @@
+"""Screening, the emulator, trials, and the network's two quick paths."""
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+from worlds import Line, logs
+
+import mftorch
+from mftorch.data.samples import Samples
+from mftorch.estimators.screening import contradictions
+from mftorch.learners.bellman import BOLD, CAUTIOUS, slipping
+from mftorch.learners.rehearsal import Trial, with_each_action
+from mftorch.models.descent import Descent, PerceptronDescent, perceptron
+from mftorch.models.emulator import Emulator
+from mftorch.models.outcomes import TargetModel
+from mftorch.models.termination import Termination
+
+
+@pytest.mark.parametrize(
+    ("cheap", "expected"),
+    [
+        ({}, [False, False]),
+        ({"pay": 5, "push": 3, "drift": -1, "bonus": 50}, [False, False]),
+        ({"pay": -1}, [True, False]),
+        ({"push": -1}, [False, True]),
+        ({"pay": 0, "push": 0, "drift": 0, "noise": 9}, [True, True]),
+    ],
+    ids=["the same", "wrong but correctable", "reversed rewards", "reversed actions", "noise"],
+)
+@pytest.mark.parametrize("seed", range(5))
+def test_screening_names_what_is_reversed_or_noise(cheap, expected, seed):
+    rng = np.random.default_rng(seed)
+    x = rng.normal(size=60)
+    actions = (x + rng.normal(size=60) > 0).astype(int)  # the policy depends on the state
+
+    def means(pay=1, push=1, drift=1, bonus=0, noise=0):
+        rewards = np.tile(bonus + pay * (x[:, None] - 3), 2)
+        return np.dstack([rewards, drift * x[:, None] + push * np.array([-0.3, 0.3])])
+
+    real = means()[range(60), actions] + rng.normal(0, 0.1, (60, 2))
+    noise = np.full(2, cheap.get("noise", 0.01))
+    variance = means(**cheap).var((0, 1)) + noise
+    assert contradictions(real, x[:, None], actions, means(**cheap), noise, variance).tolist() == expected
+
+
+def test_slipping_averages_over_the_legal_actions():
+    values = torch.tensor([[4.0, 0.0, -torch.inf], [3.0, 0.0, 0.0]])
+    assert slipping(values, 0.5).tolist() == [[3, 1, -torch.inf], [2, 0.5, 0.5]]
+
+
+def test_each_state_gets_its_legal_actions_and_at_most_eight():
+    legal = np.array([np.arange(12) < 2, np.arange(12) > 0])
+    states, actions = with_each_action(np.array([[0.0], [1.0]]), legal, np.random.default_rng(0))
+    assert sorted(actions[states[:, 0] == 0]) == [0, 1]
+    assert len(set(actions[states[:, 0] == 1]) - {0}) == 8 == len(actions) - 2
+
+
+@pytest.mark.parametrize(("risk", "winner"), [(0.0, 1), (0.9, 1), (1.1, 0)])
+def test_a_trial_wants_a_lead_beyond_the_further_risk(risk, winner):
+    def step(states, actions):
+        return Samples.independent(states, actions, actions.astype(float), states, np.zeros(len(states)))
+
+    policies = [lambda states, action=action: np.eye(2)[[action] * len(states)] for action in (0, 1)]
+    trial = Trial(step, lambda states, actions: risk * actions, [np.zeros((1, 1))], 0.9, 5)
+    assert trial.winner(policies, np.random.default_rng(0)) == winner
+    assert trial.winner(policies[:1] * 2, np.random.default_rng(0)) == 0
+
+
+def emulator_of(states, next_states, terminated):
+    """One action that pays the first column."""
+    given = mftorch.Transitions(states, np.zeros(len(states), int), states[:, 0], next_states, terminated)
+    learner, rng = mftorch.FQI(mftorch.Task(target=given)), np.random.default_rng(0)
+    samples = learner.target
+    model = TargetModel(learner.step_space(samples), samples, rng)
+    ends = Termination(samples, model.space.scaling, rng, learner.device)
+    return Emulator(samples, np.ones(len(samples)), model.forecast(samples), model, ends, rng)
+
+
+def test_an_emulator_keeps_the_noise_and_random_endings_and_refuses_to_go_far():
+    rng = np.random.default_rng(0)
+    states, asked = rng.uniform(-1, 1, (2, 1500, 2))
+    emulator = emulator_of(states, 0.5 * states + rng.choice([-0.1, 0.1], states.shape), rng.random(1500) < 0.1)
+    steps = emulator.step(asked, np.zeros(1500, int))
+    assert np.abs(np.abs(steps.next_states - 0.5 * asked) - 0.1).max() < 0.02
+    assert np.abs(steps.rewards - asked[:, 0])[steps.terminated == 0].max() < 0.02
+    assert steps.terminated.mean() == pytest.approx(0.1, abs=0.03)
+    assert len(emulator.copies(np.array([[0.0, 0.0], [0.0, 3.0]]), np.zeros(2, int)).samples) == 1
+
+
+def test_an_emulator_ends_episodes_only_near_the_endings_seen():
+    """Paths that head north end in a goal at x = 0. Nothing says that the whole north ends them."""
+    rng = np.random.default_rng(0)
+    states = np.r_[rng.uniform([-0.1, 0], [0.1, 1], (300, 2)), rng.uniform([-2, 0], [2, 0.5], (300, 2))]
+    moved = states + np.array([0, 0.1])
+    emulator = emulator_of(states, moved, moved[:, 1] > 1)
+    steps = emulator.step(np.array([[0, 0.96], [0, 0.7], [1.5, 0.96]]), np.zeros(3, int))
+    assert steps.terminated.tolist() == [1, 0, 0]
+
+
+def test_the_default_networks_own_gradients_are_autograds():
+    generator, results = torch.Generator().manual_seed(0), []
+    inputs, goals = torch.randn(40, 3, generator=generator), torch.randn(40, 2, generator=generator)
+    columns = torch.stack([torch.full((40,), 4), torch.randint(4, (40,), generator=generator)], 1)
+    for kind in (Descent, PerceptronDescent):
+        with torch.random.fork_rng(), torch.no_grad():
+            torch.manual_seed(0)
+            descent = kind(perceptron(3, 8), nn.Linear(8, 5), mftorch.Network().loss)
+            gradient = torch.cat([part.flatten() for part in descent.gradients(inputs, columns, goals)])
+            descent.step(inputs, columns, goals, 0.1)
+            results.append((gradient, descent.body(inputs)))
+    torch.testing.assert_close(*results)
+
+
+@pytest.mark.parametrize("style", [BOLD, CAUTIOUS])
+@pytest.mark.parametrize("steps", [0, 20])
+def test_one_state_has_the_values_that_it_has_in_a_batch(style, steps):
+    task = mftorch.Task(target=logs(Line(), 600), gamma=0.8)
+    learner = mftorch.FQI(task, mftorch.Network(steps=steps))
+    values, _ = learner.problem(learner.target, np.ones(600), np.random.default_rng(0)).solve(style)
+    states = np.linspace(-4, 4, 201)[:, None]  # most lie beyond the data, where the guards act
+    np.testing.assert_allclose(np.concatenate([values(state[None]) for state in states]), values(states), atol=1e-3)
