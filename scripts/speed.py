@@ -212,8 +212,8 @@ def sweep(bench: Bench) -> Table:
 
 @section
 def cuda(bench: Bench) -> Table:
-    """Wall seconds on one CPU thread and on the GPU. Then a fit's waits for the host, which must not grow when its
-    Bellman iterations and gradient steps are doubled."""
+    """Wall seconds on one CPU thread and on the GPU. Then the waits for the host, which must not grow when the
+    Bellman iterations, gradient steps or rollout steps are doubled."""
     if (name := bench.job("gpu")["name"]) is None:
         yield from (["GPU"], ["There is none here"])
         return
@@ -222,7 +222,7 @@ def cuda(bench: Bench) -> Table:
     for work, seconds in cpu.figures.items():
         yield [work, *map(shown, [seconds, gpu[work], seconds / gpu[work]])]
     for kind, (usual, doubled) in bench.job("host_transfers").figures.items():
-        yield [f"Waits for the host in a fit of {kind}", "", f"{usual:,}; doubled, {doubled:,}", ""]
+        yield [f"Waits for the host in {kind}", "", f"{usual:,}; doubled, {doubled:,}", ""]
 
 
 def write(name: str, options: Namespace) -> None:

@@ -198,22 +198,45 @@ def on_device(device: str, rows: int) -> Figures:
 
 
 def host_transfers() -> Figures:
-    """How often a fit on CUDA waits for the host, and again with its two inner loops twice as long."""
+    """How often the inner loops wait for the host on CUDA, and again when they are twice as long."""
+    from unittest.mock import patch
+
     import torch
 
+    from mftorch.learners.iteration import Iteration
+
+    def waits(work: Any) -> int:
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            torch.cuda.set_sync_debug_mode("warn")
+            work()
+            torch.cuda.set_sync_debug_mode("default")
+        return sum("synchroniz" in str(warning.message) for warning in caught)
+
     def count(kind: type[mftorch.Learner], length: int) -> int:
+        """The most in any one run of Bellman iterations, with the gradient steps among them."""
         learner = kind(
             mftorch.envs.puddle_drift_task(), mftorch.Network(steps=length), device="cuda", iterations=length
         )
         learner.learn(episodes=1)
-        with warnings.catch_warnings(record=True) as caught:
-            warnings.simplefilter("always")
-            torch.cuda.set_sync_debug_mode("warn")
-            learner.fit()
-            torch.cuda.set_sync_debug_mode("default")
-        return sum("synchroniz" in str(warning.message) for warning in caught)
+        inner, counts = Iteration.run, []
 
-    return {kind.__name__: [count(kind, length) for length in (60, 120)] for kind in (mftorch.IWFQI, mftorch.MFMC)}
+        def run(*arguments: Any, **named: Any) -> Any:
+            results = []
+            counts.append(waits(lambda: results.append(inner(*arguments, **named))))
+            return results[0]
+
+        with patch.object(Iteration, "run", run):
+            learner.fit()
+        return max(counts)
+
+    def rolling(horizon: int) -> int:
+        learner = mftorch.FQI(mftorch.envs.dam_task(horizon=horizon), device="cuda").learn(episodes=1)
+        learner.evaluate(10)
+        return waits(lambda: learner.evaluate(1000))
+
+    fits = {kind.__name__: [count(kind, length) for length in (60, 120)] for kind in (mftorch.IWFQI, mftorch.MFMC)}
+    return {f"a fit of {name}": pair for name, pair in fits.items()} | {"a rollout": [rolling(180), rolling(360)]}
 
 
 def gpu() -> Figures:

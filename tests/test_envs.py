@@ -1,11 +1,13 @@
 import gymnasium as gym
 import numpy as np
 import pytest
+import torch
 from gymnasium.utils.env_checker import check_env
 
 import mftorch
-from mftorch import envs
+from mftorch import FQI, Network, envs
 from mftorch.envs import acrobot, dam, puddle
+from mftorch.tasks.device_rollouts import scoring_episodes
 
 BUILT_IN = [envs.PuddleWorld(), envs.PuddleWorld(slowing=False), envs.PuddleWorld(drift=0.45)]
 BUILT_IN += [envs.Acrobot(), envs.Acrobot(rotate=True), envs.Dam(), envs.CartPole()]
@@ -80,3 +82,17 @@ def test_gymnasiums_environments_start_from_a_chosen_state(name):
     repeated = task.simulators[0].sample(real.states, real.actions, rng)
     for field in ("next_states", "rewards", "terminated"):
         np.testing.assert_allclose(getattr(repeated, field), getattr(real, field), atol=1e-4)
+
+
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+@pytest.mark.parametrize("name", ["puddle", "acrobot", "dam", "cartpole"])
+def test_episodes_on_tensors_score_as_those_on_arrays(name, device):
+    if device == "cuda" and not torch.cuda.is_available():
+        pytest.skip("there is no GPU")
+    task, rng = getattr(envs, f"{name}_task")(horizon=30), np.random.default_rng(0)
+    learner = FQI(task, Network(steps=5, width=8, centres=10), device=device, fill=0, iterations=12).learn(episodes=2)
+    arrays = task.scores(task.high.episodes(learner.greedy(), 900, rng, test=True))
+    tensors = task.scores(scoring_episodes(task.high, learner.values.of_tensor, 900, rng, learner.device))
+    assert len(tensors) == 900 == len(learner.evaluate(900))
+    assert tensors.mean() == pytest.approx(arrays.mean(), abs=0.2 * arrays.std() + 1e-4)
+    assert tensors.std() == pytest.approx(arrays.std(), rel=0.3, abs=0.1)

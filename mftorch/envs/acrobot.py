@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from mftorch.data.arrays import beside, namespace
 from mftorch.tasks.batch_env import BatchEnv, Outcome
 
 SOURCES: tuple[dict[str, Any], ...] = (
@@ -24,7 +25,7 @@ class Acrobot(BatchEnv):
         "observation_names": ("theta1", "theta2", "omega1", "omega2"),
         "periodic": {"theta1": 2 * np.pi, "theta2": 2 * np.pi},
     }
-    horizon = 100
+    horizon, takes_tensors = 100, True
 
     def __init__(self, masses: Sequence[float] = (1, 1), lengths: Sequence[float] = (1, 1), rotate: bool = False):
         self.masses, self.lengths, self.rotate = tuple(masses), tuple(lengths), rotate
@@ -45,26 +46,27 @@ class Acrobot(BatchEnv):
         k4 = self._rates(states + _SECONDS * k3, torque)
         moved = states + _SECONDS / 6 * (k1 + 2 * k2 + 2 * k3 + k4)
         moved[:, :2] = (moved[:, :2] + np.pi) % (2 * np.pi) - np.pi
-        moved = moved.clip(-_LIMITS, _LIMITS)
+        moved = moved.clip(beside(states, -_LIMITS), beside(states, _LIMITS))
         if self.rotate:
-            return moved, -np.abs(states[:, 2] - np.pi), np.zeros(len(states), bool)
+            return moved, -abs(states[:, 2] - np.pi), namespace(states).zeros_like(actions, dtype=bool)
         return moved, _height(states) - 2, _height(moved) > 1
 
     def _rates(self, states: np.ndarray, torque: np.ndarray) -> np.ndarray:
-        theta1, theta2, omega1, omega2 = states.T
+        xp, (theta1, theta2, omega1, omega2) = namespace(states), states.T
         (m1, m2), length = self.masses, self.lengths[0]
-        cosine, sine = m2 * length * _CENTRE * np.cos(theta2), m2 * length * _CENTRE * np.sin(theta2)
+        cosine, sine = m2 * length * _CENTRE * xp.cos(theta2), m2 * length * _CENTRE * xp.sin(theta2)
         # The mass matrix is [[inner, coupled], [coupled, outer]].
         outer = m2 * _CENTRE**2 + _INERTIA
         coupled = outer + cosine
         inner = m1 * _CENTRE**2 + m2 * length**2 + _INERTIA + outer + 2 * cosine
-        weight2 = m2 * _CENTRE * _GRAVITY * np.sin(theta1 + theta2)
-        weight1 = (m1 * _CENTRE + m2 * length) * _GRAVITY * np.sin(theta1) + weight2
+        weight2 = m2 * _CENTRE * _GRAVITY * xp.sin(theta1 + theta2)
+        weight1 = (m1 * _CENTRE + m2 * length) * _GRAVITY * xp.sin(theta1) + weight2
         force1 = sine * omega2 * (omega2 + 2 * omega1) - weight1
         force2 = torque - sine * omega1**2 - weight2
         alpha2 = (force2 - coupled / inner * force1) / (outer - coupled**2 / inner)
-        return np.stack([omega1, omega2, (force1 - coupled * alpha2) / inner, alpha2], axis=1)
+        return xp.stack([omega1, omega2, (force1 - coupled * alpha2) / inner, alpha2], 1)
 
 
 def _height(states: np.ndarray) -> np.ndarray:
-    return -np.cos(states[:, 0]) - np.cos(states[:, 0] + states[:, 1])
+    xp = namespace(states)
+    return -xp.cos(states[:, 0]) - xp.cos(states[:, 0] + states[:, 1])

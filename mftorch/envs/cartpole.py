@@ -3,6 +3,7 @@
 import numpy as np
 from gymnasium import spaces
 
+from mftorch.data.arrays import namespace
 from mftorch.tasks.batch_env import BatchEnv, Outcome
 
 _SECONDS, _GRAVITY, _TRACK = 0.02, 9.8, 2.4
@@ -15,7 +16,7 @@ class CartPole(BatchEnv):
     """
 
     metadata = {"render_modes": [], "observation_names": ("position", "velocity", "angle", "angular_velocity")}
-    horizon = 500
+    horizon, takes_tensors = 500, True
 
     def __init__(
         self,
@@ -36,13 +37,13 @@ class CartPole(BatchEnv):
         return rng.uniform(-0.05, 0.05, (count, 4))
 
     def transition(self, states: np.ndarray, actions: np.ndarray, rng: np.random.Generator) -> Outcome:
-        _, velocity, angle, spin = states.T
+        xp, (_, velocity, angle, spin) = namespace(states), states.T
         mass = self.cart_mass + self.pole_mass
         lever = self.pole_mass * self.half_length / mass
-        push = (self.force * (2 * actions - 1) + self.wind) / mass + lever * spin**2 * np.sin(angle)
-        inertia = 4 / 3 * self.half_length - lever * np.cos(angle) ** 2
-        turning = (_GRAVITY * np.sin(angle) - push * np.cos(angle)) / inertia
-        rates = np.stack([velocity, push - lever * turning * np.cos(angle), spin, turning], axis=1)
+        push = (self.force * (2 * actions - 1) + self.wind) / mass + lever * spin**2 * xp.sin(angle)
+        inertia = 4 / 3 * self.half_length - lever * xp.cos(angle) ** 2
+        turning = (_GRAVITY * xp.sin(angle) - push * xp.cos(angle)) / inertia
+        rates = xp.stack([velocity, push - lever * turning * xp.cos(angle), spin, turning], 1)
         moved = states + _SECONDS * rates
-        fallen = (np.abs(moved[:, 0]) > _TRACK) | (np.abs(moved[:, 2]) > np.radians(self.angle_limit))
-        return moved, np.ones(len(states)), fallen
+        fallen = (abs(moved[:, 0]) > _TRACK) | (abs(moved[:, 2]) > np.radians(self.angle_limit))
+        return moved, xp.ones_like(angle), fallen

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from mftorch.data.arrays import beside, namespace
 from mftorch.tasks.batch_env import BatchEnv, Outcome
 
 SOURCES: tuple[dict[str, Any], ...] = (
@@ -28,7 +29,7 @@ class Dam(BatchEnv):
         "periodic": {"day": _YEAR},
         "action_levels": (0, 3, 5, 7, 10, 15, 20, 30),
     }
-    horizon = _YEAR
+    horizon, takes_tensors = _YEAR, True
 
     def __init__(
         self,
@@ -53,13 +54,14 @@ class Dam(BatchEnv):
         return np.tile([200.0, 1.0], (count, 1))
 
     def transition(self, states: np.ndarray, actions: np.ndarray, rng: np.random.Generator) -> Outcome:
-        storage, day = states[:, 0], states[:, 1].round().astype(int)
-        release = actions.reshape(-1).clip(np.maximum(storage - _CAPACITY, 0), np.maximum(storage - _MINIMUM, 0))
-        inflow = rng.normal(self.mean_inflow[(day - 1) % _YEAR], 2)
-        flood, shortage = np.maximum(storage - _FLOOD, 0) / 4, np.maximum(_DEMAND - release, 0) ** 2
+        xp = namespace(states)
+        storage, day = states[:, 0], xp.asarray(states[:, 1].round(), dtype=xp.int64)
+        release = actions.reshape(-1).clip((storage - _CAPACITY).clip(min=0), (storage - _MINIMUM).clip(min=0))
+        inflow = rng.normal(beside(states, self.mean_inflow)[(day - 1) % _YEAR], 2, len(states))
+        flood, shortage = (storage - _FLOOD).clip(min=0) / 4, (_DEMAND - release).clip(min=0) ** 2
         rewards = -self.flood_weight * flood - (1 - self.flood_weight) * shortage
-        moved = np.stack([np.maximum(storage + inflow - release, 0), day % _YEAR + 1], axis=1)
-        return moved, rewards, np.zeros(len(states), bool)
+        moved = xp.stack([(storage + inflow - release).clip(min=0), day % _YEAR + 1], 1)
+        return moved, rewards, xp.zeros_like(day, dtype=bool)
 
 
 class ScatteredDam(Dam):

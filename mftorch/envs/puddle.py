@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from mftorch.data.arrays import beside, namespace
 from mftorch.tasks.batch_env import BatchEnv, Outcome
 
 # x, y and variance of each puddle
@@ -23,7 +24,7 @@ class PuddleWorld(BatchEnv):
     """Walk from (0, 0) to the goal in a 10 by 10 square. Puddles cost reward and, if `slowing`, speed."""
 
     metadata = {"render_modes": [], "observation_names": ("x", "y")}
-    horizon = 50
+    horizon, takes_tensors = 50, True
 
     def __init__(
         self,
@@ -42,14 +43,19 @@ class PuddleWorld(BatchEnv):
 
     def depth(self, states: np.ndarray) -> np.ndarray:
         """(N,) the sum of the puddles' Gaussian densities."""
-        x, y, variance = self.puddles.T[..., None]
+        x, y, variance = beside(states, self.puddles.T[..., None])
         squared = (states[:, 0] - x) ** 2 + (states[:, 1] - y) ** 2
-        return (np.exp(-squared / (2 * variance)) / (2 * np.pi * variance)).sum(0)
+        return (namespace(states).exp(-squared / (2 * variance)) / (2 * np.pi * variance)).sum(0)
 
     def transition(self, states: np.ndarray, actions: np.ndarray, rng: np.random.Generator) -> Outcome:
         depth = self.depth(states)
         length = 1 / (1 + 5 * depth[:, None]) if self.slowing else 1
-        moved = states + length * _MOVES[actions] + (self.drift, 0) + rng.normal(0, 0.2, states.shape)
+        moved = (
+            states
+            + length * beside(states, _MOVES)[actions]
+            + beside(states, (self.drift, 0))
+            + rng.normal(0, 0.2, states.shape)
+        )
         moved = moved.clip(0, 10)
         rewards = -1 - 100 * depth + rng.normal(0, 0.1, len(states))
-        return moved, rewards, np.hypot(*(moved - self.goal).T) < 1.41
+        return moved, rewards, namespace(states).hypot(*(moved - beside(states, self.goal)).T) < 1.41

@@ -126,22 +126,4 @@ class _Traced(nn.Module):
         self.barred = torch.tensor(np.where(learner.usable, 0, -np.inf))
 
     def forward(self, states: Tensor) -> Tensor:
-        fitted = self.fitted
-        features = fitted.features(self.scaled(states))
-        return fitted.head(features) + fitted.offset + self.barred
-
-    def scaled(self, states: Tensor) -> Tensor:
-        """What Scaling does in NumPy."""
-        scaling = self.fitted.features.scaling
-        layout, periodic = scaling.layout, scaling.layout.periods > 0
-        plain, angles = (np.flatnonzero(~layout.discrete & which).tolist() for which in (~periodic, periodic))
-        parts = [((states - torch.tensor(scaling.centre)) / torch.tensor(scaling.scale))[:, plain]] if plain else []
-        if angles:
-            turns = states[:, angles] / torch.tensor(layout.periods[angles])
-            # ONNX Runtime has no cosine in float64.
-            radians = (2 * torch.pi * (turns - turns.round())).float()
-            parts += [radians.sin(), radians.cos()]
-        for column in np.flatnonzero(layout.discrete).tolist():
-            labels = torch.tensor(np.arange(layout.low[column], layout.high[column] + 1))
-            parts.append(states[:, column : column + 1] == labels)
-        return torch.cat([part.float() for part in parts], 1)
+        return self.fitted.of_tensor(states) + self.barred

@@ -24,10 +24,11 @@ from mftorch.learners.iteration import Iteration, thinned
 from mftorch.learners.policies import epsilon_greedy
 from mftorch.learners.rehearsal import Trial
 from mftorch.models.devices import choose_device
-from mftorch.models.network import Network
+from mftorch.models.network import Network, NetworkValues
 from mftorch.models.q_function import ActionValues, Design, QFunction
 from mftorch.settings import LearnerSettings, checked
 from mftorch.tasks.budget import Budget, Ledger
+from mftorch.tasks.device_rollouts import scoring_episodes, takes_tensors
 from mftorch.tasks.experience import Experience
 from mftorch.tasks.system import Policy, System
 from mftorch.tasks.task import Task
@@ -155,14 +156,14 @@ class Learner(ABC):
 
     def evaluate(self, episodes: int) -> np.ndarray:
         """The greedy policy's score in each of `episodes` high-fidelity episodes, which never feed learning."""
-        high, policy = self.expensive("evaluate"), self.greedy()
-        played = self.experience.test(
-            high,
-            policy,
-            checked("episodes", episodes, int, 1),
-            np.random.default_rng([self.seed, _EVALUATE]),
-            self.ledger,
-        )
+        high, values = self.expensive("evaluate"), self.trained()
+        episodes, rng = checked("episodes", episodes, int, 1), np.random.default_rng([self.seed, _EVALUATE])
+        on_gpu = self.device.type == "cuda" and takes_tensors(high) and self.task.action_mask is None
+        if on_gpu and isinstance(values, NetworkValues):
+            played = scoring_episodes(high, values.of_tensor, episodes, rng, self.device)
+            self.ledger.eval_steps += len(played)
+        else:
+            played = self.experience.test(high, self.greedy(), episodes, rng, self.ledger)
         return self.task.scores(played)
 
     def save(self, path: str | PathLike[str]) -> None:

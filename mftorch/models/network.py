@@ -87,6 +87,10 @@ class NetworkValues(ActionValues):
     def __call__(self, states: np.ndarray) -> np.ndarray:
         return self._one_state(states) if len(states) == 1 and self.default_body else self._batch(states)
 
+    def of_tensor(self, states: Tensor) -> Tensor:
+        """The values of float64 states that are on the network's device, and stay there."""
+        return self.head(self.features(self.features.scaling(states).float())) + self.offset
+
     @cached_property
     def _one_state(self) -> OneState:
         return OneState(self.features, self.head, self.offset)

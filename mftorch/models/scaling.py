@@ -1,7 +1,10 @@
 """States as model inputs."""
 
+from typing import Any
+
 import numpy as np
 
+from mftorch.data.arrays import beside, namespace
 from mftorch.data.layout import Layout
 
 
@@ -25,15 +28,17 @@ class Scaling:
         constant = spread <= 1e-13 * np.abs(centre)
         return cls(layout, centre, np.where(constant, np.maximum(np.abs(centre), 1), spread))
 
-    def __call__(self, states: np.ndarray) -> np.ndarray:
-        """(N, D) states to (N, width) inputs."""
-        scaled = (states - self.centre) / self.scale
+    def __call__(self, states: Any) -> Any:
+        """(N, D) states to (N, width) inputs, as an array or as a tensor."""
+        scaled = (states - beside(states, self.centre)) / beside(states, self.scale)
         if len(self._plain) == len(self.centre):
             return scaled
-        parts = [scaled[:, self._plain]]
+        xp, parts = namespace(states), [scaled[:, beside(states, self._plain)]] if len(self._plain) else []
         if len(self._angles):
-            angles = 2 * np.pi * states[:, self._angles] / self.layout.periods[self._angles]
-            parts += [np.sin(angles), np.cos(angles)]
-        for column, count in zip(self._labels, self._counts, strict=True):
-            parts.append(states[:, column, None] == self.layout.low[column] + np.arange(count))
-        return np.hstack(parts, dtype=float)
+            turns = states[:, beside(states, self._angles)] / beside(states, self.layout.periods[self._angles])
+            # ONNX Runtime has no cosine in float64.
+            angles = 2 * np.pi * turns if xp is np else (2 * np.pi * (turns - turns.round())).float()
+            parts += [xp.sin(angles), xp.cos(angles)]
+        for column, count in zip(self._labels.tolist(), self._counts, strict=True):
+            parts.append(states[:, column : column + 1] == beside(states, self.layout.low[column] + np.arange(count)))
+        return np.hstack(parts, dtype=float) if xp is np else xp.cat([part.float() for part in parts], 1)

@@ -13,9 +13,11 @@ class BatchEnv(gym.Env):
     """A Gymnasium environment whose equations are written once, for N states.
 
     Subclasses give `starts` and `transition`; `reset` and `step` are those two with N = 1.
+    A class whose `transition` also works on tensors sets `takes_tensors`, and is then scored on the GPU.
     """
 
     horizon: int
+    takes_tensors = False
     _state: np.ndarray
     _steps: int
 
