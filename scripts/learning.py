@@ -1,4 +1,5 @@
 """The learning results of docs/benchmarks.md, as Markdown on the standard output and in FOLDER/table.md.
+The README's picture is FOLDER/steps.png.
 
     python scripts/learning.py DATA FOLDER [--sections suite harm] [--cases pendulum] [--quick] [--table-only]
 
@@ -16,6 +17,7 @@ from pathlib import Path
 
 import learning_plan as plan
 import numpy as np
+from learning_picture import draw_steps
 from learning_rule import FIRST_SEED
 from learning_runs import Run, Store, perform_all
 from learning_sections import SECTIONS, Results, Row, Section, is_held_out
@@ -100,6 +102,8 @@ def main() -> None:
     table = "\n\n".join(parts)
     (options.folder / "table.md").write_text(table + "\n")
     print(table)
+    if "suite" in sections:
+        draw_steps(sections["suite"], results, options.folder / "steps.png")
     print(costs(sections, results), file=sys.stderr)
     sys.exit(bool(failed))
 

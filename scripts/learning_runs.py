@@ -128,7 +128,7 @@ def perform(run: Run, seed: int, data: Path, shared: Path) -> Outcome:
         learner = built_in(LEARNERS, run.learner)(given, seed=seed, **dict(run.settings))
         learner.cache = Cache(shared, f"{run.task} {seed}" if run.task.startswith("synthetic") else run.task)
         _learn(run, learner, outcome)
-        outcome.set_aside, outcome.metrics = list(getattr(learner, "set_aside", ())), learner.history[-1]
+        outcome.set_aside, outcome.metrics = list(learner.set_aside), learner.history[-1]
         task.close()
     except Exception as error:
         traceback.print_exc()

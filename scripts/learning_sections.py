@@ -162,7 +162,7 @@ def offline() -> Section:
     return Section("Against d3rlpy", text, ["Task", "IW-FQI", "NFQ", "DiscreteCQL", "d3rlpy's seeds"], rows)
 
 
-def _steps(run: Run, results: Results) -> list[Bounds | None]:
+def steps_to_bar(run: Run, results: Results) -> list[Bounds | None]:
     """The median steps to the bar of the learner, of DQN from scratch, and of the fine-tuned DQN."""
     _, name, gap = run.task.split("/")
     held = peers_results.read()
@@ -172,7 +172,7 @@ def _steps(run: Run, results: Results) -> list[Bounds | None]:
 
 
 def _ratios(run: Run, results: Results) -> list[Bounds | None]:
-    ours, *peers = _steps(run, results)
+    ours, *peers = steps_to_bar(run, results)
     return [ours / theirs if ours and theirs else None for theirs in peers]
 
 
@@ -225,7 +225,7 @@ def suite() -> Section:
         run = replace(_suite_run(name, gap, learner, plan.SUITE_CAPS[name]), until_bar=True)
 
         def cells(results: Results) -> list[str]:
-            outcomes, (ours, *peers) = results.of(run), _steps(run, results)
+            outcomes, (ours, *peers) = results.of(run), steps_to_bar(run, results)
             last = min(rule.share(name, outcome.curve[-1][1]) for outcome in outcomes)
             passed = f"{sum(outcome.passed for outcome in outcomes)} of {len(outcomes)}"
             steps = [_bounds(ours, ",.0f"), passed, f"{last:.0%}", *(_bounds(peer, ",.0f") for peer in peers)]

@@ -112,12 +112,12 @@ def test_a_prize_at_the_goal_is_not_smeared_over_other_steps():
 def test_misleading_cheap_data_is_set_aside_and_the_user_is_told(kind, wrong):
     task = line_task(low=Line(**wrong), sources={"simulator_1": logs(Line(**wrong), 1000)})
     what = "rewards" if "pay" in wrong else "transitions"
-    with pytest.warns(mftorch.MftorchWarning, match=f"The {what} of simulator_1 contradict") as told:
+    with pytest.warns(mftorch.MftorchWarning, match=f"The {what} of simulator_1 do not match") as told:
         learner = quick(kind, task, round_episodes=4, epsilon=0.5).learn(episodes=8)
     assert Line().solved_by(learner) and learner.set_aside == ["simulator_1"] and len(told) == 1
 
 
-@pytest.mark.filterwarnings("ignore:The .* contradict")
+@pytest.mark.filterwarnings("ignore:The .* do not match")
 @pytest.mark.parametrize("kind", [IWFQI, MFMC])
 def test_the_one_good_source_among_bad_ones_is_kept(kind):
     cheap = [Line(push=-0.2), Line(push=0.1), Line(noise=2.0), Line(pay=-1)]
@@ -126,7 +126,7 @@ def test_the_one_good_source_among_bad_ones_is_kept(kind):
     assert sorted(learner.set_aside) == ["simulator_1", "simulator_3", "simulator_4"] and Line().solved_by(learner)
 
 
-@pytest.mark.filterwarnings("ignore:The .* contradict")
+@pytest.mark.filterwarnings("ignore:The .* do not match")
 def test_with_every_source_set_aside_iwfqi_is_fqi():
     task = line_task(sources=[logs(Line(push=-0.2), 300)])
     one, other = (quick(kind, task).learn(episodes=8) for kind in (IWFQI, FQI))
@@ -150,7 +150,7 @@ def test_units_do_not_matter(kind, units):
     assert Line(**units).solved_by(quick(kind, task, round_episodes=40, epsilon=1.0).learn(episodes=40))
 
 
-@pytest.mark.filterwarnings("ignore:The .* contradict")
+@pytest.mark.filterwarnings("ignore:The .* do not match")
 def test_the_order_of_sources_does_not_matter():
     sources = [logs(Line(push=push), 100, seed) for seed, push in enumerate((0.1, 0.3, -0.2))]
     one, other = (quick(IWFQI, line_task(sources=order)).learn(episodes=2) for order in (sources, sources[::-1]))

@@ -224,7 +224,7 @@ class _Run:
             "target_samples": int(last.get("budget/target_samples", learner.ledger.high_steps)),
             "source_samples": int(last.get("budget/source_samples", 0)),
             "shares": under("weights/share/"),
-            "set_aside": list(getattr(learner, "set_aside", ())),
+            "set_aside": list(learner.set_aside),
             "control_variate": under("control_variate/"),
             "seconds": time.perf_counter() - self.started,
         }

@@ -296,7 +296,7 @@ class Learner(ABC):
                 self.set_aside.append(name)
                 if name not in before:
                     what = "rewards" if transitions else "transitions" if rewards else "rewards and transitions"
-                    message = f"The {what} of {name} contradict the real samples, and were set aside."
+                    message = f"The {what} of {name} do not match the real samples, and were set aside."
                     warnings.warn(message, MftorchWarning, 2)
 
     @property

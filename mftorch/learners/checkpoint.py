@@ -27,7 +27,7 @@ from mftorch.tasks.spaces import describe, rebuild
 from mftorch.tasks.task import Task
 
 FORMAT = "mftorch checkpoint"
-VERSION = 1
+VERSION = 2
 
 
 def save(learner: Learner, path: str | PathLike[str]) -> None:
@@ -59,7 +59,7 @@ def save(learner: Learner, path: str | PathLike[str]) -> None:
         },
         "values": None if learner.values is None else learner.values.state_dict(),
         "usable": learner.usable,
-        "set_aside": list(getattr(learner, "set_aside", ())),
+        "set_aside": learner.set_aside,
         "target": learner.target.arrays(),
         "ledger": asdict(learner.ledger),
         "history": learner.history,

@@ -53,7 +53,7 @@ class ControlledCounter(Counter):
 
     def solve(self, target: Samples) -> Solution:
         settings, own_alpha = self.learner.settings, overrides(self.learner, ["alpha"])
-        returns = getattr(settings, "returns", True)
+        returns = settings.returns
         rules, real = self.rules(settings.calibrate, returns), self.tally(target)
         posterior = (Posterior if own_alpha or not returns else Posterior.sifted)(real, self.witnesses, rules)
         shares, tried = posterior.shares, real.tries > 0

@@ -77,7 +77,8 @@ class Counter:
         errors = self.one_step(solution, target) - solution.values.flat[self.rows(target).pairs]
         learner.metrics["train/loss"] = errors @ errors / max(len(errors), 1)
         heard = {witness.name for witness in solution.posterior.witnesses}
-        learner.set_aside = [witness.name for witness in self.witnesses if witness.name not in heard]
+        names = [witness.name for witness in self.witnesses]
+        learner.put_aside(names, np.array([[name in heard] * 2 for name in names]))
         self.report(solution, target)
         return CountedValues(self.labels, solution.values)
 

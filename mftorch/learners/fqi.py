@@ -26,7 +26,7 @@ from mftorch.models.scaling import Scaling
 from mftorch.models.termination import Termination
 from mftorch.settings import FQISettings
 
-_DOUBT = 0.5  # standard errors of a modelled reward
+_DOUBT, _OFFLINE_DOUBT = 0.5, 1.0  # standard errors of a modelled reward
 _NEGLIGIBLE_DOUBT = 0.02  # of the rewards' spread
 _COPIES_PER_SAMPLE = 30
 _WALK, _WALKED_SHARE = 25, 0.6
@@ -80,11 +80,11 @@ class FQI(CountingLearner):
             )
 
         trial = Trial(emulator.step, emulator.risk, starts, task.gamma, self.horizon)
-        values = self.fitted_q_iteration(paying(-_DOUBT), weights, rng, None, trial)
-        if (
-            task.high is not None
-            and np.average(doubts, weights=weights) > _NEGLIGIBLE_DOUBT * samples.rewards.std() > 0
-        ):
+        values = self.fitted_q_iteration(
+            paying(-_OFFLINE_DOUBT if self.offline else -_DOUBT), weights, rng, None, trial
+        )
+        doubtful = np.average(doubts, weights=weights) > _NEGLIGIBLE_DOUBT * samples.rewards.std() > 0
+        if doubtful and not self.offline:
             hopeful = self.problem(paying(_DOUBT), weights, rng, like=values)
             self.hopes, _ = hopeful.solve(self.style, REFINING_ITERATIONS)
         return values
@@ -100,6 +100,11 @@ class FQI(CountingLearner):
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict(state)
         self.hopes = self.restore_values(state["hopes"]) if "hopes" in state else None
+
+    @property
+    def offline(self) -> bool:
+        """With no environment, no later episode will show up a mistake of the model's."""
+        return self.task.high is None
 
     def wants_copies(self, samples: Samples) -> bool:
         """Plenty of samples need no copies. Where episodes can end, they still need a trial of the styles."""

@@ -41,10 +41,10 @@ class IWFQI(FQI):
         self.put_aside([source.name for source in models.sources], heard)
         if not heard[:, 1].any():
             self.metrics |= {f"weights/share/{source.name}": 0.0 for source in models.sources}
-            self.metrics["weights/share/target"] = 1.0
+            self.metrics["weights/share/target"], self.details = 1.0, {}
             return super().update(rng)
 
-        model = models.target_model(target, heard, rng)
+        model = models.target_model(target, heard, rng, self.offline)
         samples, weights, forecast = self.pool(model, heard)
         if not self.wants_copies(samples):
             return self.fitted_q_iteration(samples, weights, rng)
@@ -89,7 +89,8 @@ class IWFQI(FQI):
             shift = sure_shift(difference, target.variance)
             shift = shift if source.regular is None else shift[source.regular]
             # A policy would seek out whichever source kept the most hopeful rewards, so those move all the way.
-            shift[:, 0] = difference[:, 0]
+            # Offline they rise only as far as is sure.
+            shift[:, 0] = np.minimum(difference[:, 0], shift[:, 0]) if self.offline else difference[:, 0]
             samples = space.moved(samples, shift, self.source_models.termination, ordinary=target.mean[:, 0])
             own = own._replace(mean=own.mean + space.outcomes(samples) - space.outcomes(source.samples))
         if not self.settings.weigh:

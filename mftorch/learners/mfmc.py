@@ -72,7 +72,7 @@ class MFMC(MC):
             self.task.without_cheap_data(), self.q, device=str(self.device), iterations=self.settings.iterations
         )
         alone.experience, alone.metrics, alone.targets = self.experience, self.metrics, self.targets
-        alone.values = None if self.values is self.low_values else self.values
+        alone.values = self.values if self._fitted("target_samples") else None  # not the simulator's own policy
         self.metrics["control_variate/trust"] = 0.0
         return alone.fit_as_real(self.target, rng)
 

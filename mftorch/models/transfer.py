@@ -85,8 +85,13 @@ class SourceModels:
             verdicts.append(contradictions(outcomes, space.scaling(real.states), real.actions, means, *noise))
         return ~np.array(verdicts)
 
-    def target_model(self, target: Samples, heard: np.ndarray, rng: np.random.Generator) -> TargetModel:
-        """The model of the target, from what `screen` let through. The termination rule learns from it too."""
+    def target_model(
+        self, target: Samples, heard: np.ndarray, rng: np.random.Generator, careful: bool = False
+    ) -> TargetModel:
+        """The model of the target, from what `screen` let through. The termination rule learns from it too.
+
+        A `careful` one learns next to nothing where the sources' models err, since that may be a run of luck.
+        """
         if not np.array_equal(heard[:, 1], self._heard):  # type: ignore[arg-type]
             self._listen_to(heard[:, 1])
         # Where the sources' models miss their own samples, as at a kink, they miss the target's alike. That is no
@@ -94,6 +99,8 @@ class SourceModels:
         errors, usual = self._near_errors(target), 4 * np.median(self._errors**2, 0)
         missed = errors.mean(1) * ((errors**2).mean(1) > usual)
         misfit = missed, (errors.var(1) - usual).clip(min=0) + missed**2 / 4
+        if careful:
+            misfit = 0 * missed, _NEIGHBOURS * ((errors**2).mean(1) - usual).clip(min=0)
         believed = [source.samples for source, kinds in zip(self.sources, heard, strict=True) if kinds.all()]
         self.termination.observe(target, Samples.join([target[:0], *believed]), rng)
         columns = heard.T[np.arange(missed.shape[1]).clip(max=1)]

@@ -19,8 +19,8 @@ POLICIES = ("explore", "random", "learned")
 class Rollout:
     """An environment to draw source samples from.
 
-    `explore` covers the reachable states with `steps` steps; where the state cannot be set, it acts as
-    `random`. `random` and `learned` play `episodes` episodes, or else `steps` steps, with uniform actions or
+    `explore` covers the reachable states with `steps` steps; where the state cannot be set, it learns
+    as it plays. `random` and `learned` play `episodes` episodes, or else `steps` steps, with uniform actions or
     with a policy learned on this environment. `seed` is the source's own, so a sweep shares its samples.
     """
 
