@@ -13,8 +13,8 @@ CHECKPOINT = "checkpoint.pt"  # its name in a run folder
 
 
 def require_version(path: Path, found: object, known: int) -> None:
-    if found != known:
-        raise InputError(f"{path} has format version {found}; this mftorch reads {known}. Upgrade it.")
+    if not (isinstance(found, int) and 1 <= found <= known):
+        raise InputError(f"{path} has format version {found}; this mftorch reads up to {known}. Upgrade it.")
 
 
 @contextmanager
