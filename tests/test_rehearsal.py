@@ -120,3 +120,12 @@ def test_one_state_has_the_values_that_it_has_in_a_batch(style, steps):
     values, _ = learner.problem(learner.target, np.ones(600), np.random.default_rng(0)).solve(style)
     states = np.linspace(-4, 4, 201)[:, None]  # most lie beyond the data, where the guards act
     np.testing.assert_allclose(np.concatenate([values(state[None]) for state in states]), values(states), atol=1e-3)
+
+
+def test_copies_keep_rare_outcomes():
+    rng = np.random.default_rng(0)
+    states, asked = rng.uniform(-1, 1, (2, 2000, 2))
+    emulator = emulator_of(states, 0.5 * states - (rng.random((2000, 1)) < 0.1), np.zeros(2000))
+    copies, weights, _ = emulator.copies(asked, np.zeros(2000, int))
+    fell = copies.next_states[:, 0] - 0.5 * copies.states[:, 0] < -0.5
+    assert np.average(fell, weights=weights) == pytest.approx(0.1, abs=0.03)

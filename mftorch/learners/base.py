@@ -209,6 +209,11 @@ class Learner(ABC):
             raise InputError(f"action_mask leaves no action that there is data for at the observation {stuck}.")
         return np.where(allowed, 0.0 if values is None else values(states), -np.inf)
 
+    def modelled_values(self, states: np.ndarray, values: ActionValues) -> np.ndarray:
+        """`legal_values` at states that a model made up. Where none is legal, the model has missed an ending."""
+        allowed = self.allowed(states)
+        return np.where(allowed | ~allowed.any(1, keepdims=True), values(states), -np.inf)
+
     def design(
         self, samples: Samples, weights: np.ndarray, rng: np.random.Generator, layout: Layout | None = None
     ) -> Design:
@@ -244,7 +249,7 @@ class Learner(ABC):
             problem = self.problem(samples, weights, rng, layout, like)
             values, self.metrics["train/loss"] = problem.solve(self.style, REFINING_ITERATIONS)
             return values
-        problem = self.problem(samples, weights, rng, layout, rough=rough)
+        problem, trial = self.problem(samples, weights, rng, layout, rough=rough), trial if self.q.has_styles else None
         first = BOLD if rough or trial else CAUTIOUS
         fits = {first: problem.solve(first)}
         if trial:
@@ -253,7 +258,9 @@ class Learner(ABC):
                 fits[style] = problem.solve(style, REFINING_ITERATIONS)
         styles = [style for style in PREFERRED if style in fits]
         policies = [fits[style][0] for style in styles]
-        legal = [values if self._foreign(layout) else partial(self.legal_values, values=values) for values in policies]
+        legal = [
+            values if self._foreign(layout) else partial(self.modelled_values, values=values) for values in policies
+        ]
         self.style = styles[trial.winner(legal, rng) if trial else 0]
         values, self.metrics["train/loss"] = fits[self.style]
         self.metrics |= {"train/cautious": float(self.style.cautious), "train/slip": self.style.slip}

@@ -69,7 +69,7 @@ class FQI(CountingLearner):
         evidence = emulator.given.joined(copies(jittered(near, JITTER * held.std(0), task.layout, rng)))
         guide = self.values or self.rough_fit(evidence.samples, evidence.weights, rng)
         starts = [first_states(self.target), self.target.states] if len(self.target) else [held]
-        policy = loosely_greedy(lambda states: self.legal_values(states, guide))
+        policy = loosely_greedy(lambda states: self.modelled_values(states, guide))
         walk = walks(emulator.step, policy, [*starts, held], walked, _WALK, rng)
         samples, weights, doubts = evidence.joined(copies(walk.states))
 

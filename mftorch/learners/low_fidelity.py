@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from copy import copy
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -51,6 +51,7 @@ class Calibrated:
 class LowFidelity:
     def __init__(self, learner: Learner, simulator: Simulator, settings: MFMCSettings):
         self.task, self.simulator, self.settings, self.device = learner.task, simulator, settings, learner.device
+        self.legal_values = learner.legal_values
         self.layout = simulator.observations.layout
         self.cover = self.paired = Samples.empty(len(self.layout))
 
@@ -61,7 +62,9 @@ class LowFidelity:
 
     def policy(self, values: ActionValues | None) -> Policy:
         """A loose policy on the simulator's states; with no values, a uniform one."""
-        return loosely_greedy(lambda s: np.where(self.allowed(s), 0.0 if values is None else values(s), -np.inf))
+        if self.task.state_map is None:
+            return loosely_greedy(partial(self.legal_values, values=values))
+        return loosely_greedy(values or (lambda states: 0.0 * self.allowed(states)))
 
     def start(self, ledger: Ledger, rng: np.random.Generator) -> None:
         """Check the simulator and cover it, unless that has been done."""

@@ -16,7 +16,7 @@ from mftorch.models.outcomes import Forecast, TargetModel, can_model, ordinary_s
 from mftorch.models.termination import Termination
 
 JITTER = 0.25  # of each column's standard deviation
-_LEAST_SAMPLES, _MOST_SAMPLES = 20, 30_000
+_LEAST_SAMPLES, _MOST_SAMPLES, _NEIGHBOURS = 20, 30_000, 3
 _HALF_WEIGHT_DOUBT = 0.05  # the share of an outcome's variance that the model leaves open
 
 
@@ -58,14 +58,22 @@ class Emulator:
         kept = rng.permutation(np.flatnonzero(rng.random(len(weights)) < weights))[:_MOST_SAMPLES]
         self.samples, self.forecast = samples[kept], Forecast(*(part[kept] for part in forecast))
         self.model, self.termination, self.space = model, termination, model.space
-        # Where the model cannot explain the samples, as at a kink, moving them is guesswork.
-        errors = (self.space.outcomes(self.samples) - self.forecast.mean) ** 2
-        usual = 16 * np.median(errors, 0) + 6 * self.forecast.variance
-        self.misfit = ((errors - usual) / np.maximum(model.variance, 1e-100)).max(1).clip(min=0)
-        self.misfit *= ordinary_steps(self.samples)
         self.worst = self.samples.rewards[ordinary_steps(self.samples)].min()
         self.rows = {action: np.flatnonzero(self.samples.actions == action) for action in np.unique(samples.actions)}
         self.trees = {a: KDTree(self.space.scaling(self.samples.states[r])) for a, r in self.rows.items() if len(r)}
+        self.misfit = self._misfit()
+
+    def _misfit(self) -> np.ndarray:
+        """(N,) the share of an outcome's variance that the model misses around each sample, as at a kink. There
+        moving a sample is guesswork. Only its neighbours count, or copies would lack the rare outcomes."""
+        errors = (self.space.outcomes(self.samples) - self.forecast.mean) ** 2
+        usual = 16 * np.median(errors, 0) + 6 * self.forecast.variance
+        own = ((errors - usual) / np.maximum(self.model.variance, 1e-100)).max(1).clip(min=0)
+        own, around = own * ordinary_steps(self.samples), np.zeros(len(own))
+        for action, tree in self.trees.items():
+            if own.any() and len(rows := self.rows[action]) > _NEIGHBOURS:
+                around[rows] = np.median(own[rows][tree.query(tree.data, range(2, _NEIGHBOURS + 2), eps=1)[1]], 1)
+        return around
 
     def copies(self, states: np.ndarray, actions: np.ndarray) -> Evidence:
         """The steps that there is evidence for. Each weighs the confidence in it, from 0 to 1."""

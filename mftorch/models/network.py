@@ -33,7 +33,7 @@ class Network(QFunction):
     features, for any F. The default has two hidden layers. See NetworkSettings for the other options.
     """
 
-    name = "network"
+    name, has_styles = "network", True
     warm_up_rows, most_rows = 50_000, 400_000
 
     def __init__(self, network: Callable[[int], nn.Module] | None = None, **settings: Any):
