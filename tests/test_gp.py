@@ -122,13 +122,17 @@ def test_rewards_and_transitions_are_weighed_apart():
     assert np.median(metrics["weights/transition/s"]) == pytest.approx(1, abs=0.2)
 
 
-def test_weights_do_not_depend_on_the_chunk_size(monkeypatch):
-    target, source = logs(Line(), 100), logs(Line(push=0.25), 1200, 1)
+def test_results_do_not_depend_on_the_chunk_sizes(monkeypatch):
+    target, source, rng = logs(Line(), 100), logs(Line(push=0.25), 1200, 1), np.random.default_rng(0)
     monkeypatch.setattr(transfer, "_MOST_SEARCHED", 0)
     usual = weights_of(target, source)
-    monkeypatch.setattr(gp_posterior, "CHUNK_ROWS", 777)
     monkeypatch.setattr(transfer, "_PART_ROWS", 500)
-    np.testing.assert_allclose(weights_of(target, source), usual, rtol=5e-3)  # single precision rounds
+    np.testing.assert_allclose(weights_of(target, source), usual, rtol=1e-4)
+    inputs, outputs = wave(1200, 0.1, rng)
+    usual = GaussianProcess(inputs, outputs, np.random.default_rng(0)).predict(inputs)
+    monkeypatch.setattr(gp_posterior, "CHUNK_ROWS", 777)
+    chunked = GaussianProcess(inputs, outputs, np.random.default_rng(0)).predict(inputs)
+    np.testing.assert_allclose(chunked, usual, atol=1e-3)
 
 
 MEMORY = """

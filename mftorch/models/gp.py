@@ -2,8 +2,6 @@
 
 import math
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import fields
 from typing import Any
 
@@ -11,12 +9,13 @@ import gpytorch
 import numpy as np
 import torch
 from gpytorch.constraints import Positive
-from gpytorch.kernels import LinearKernel, MaternKernel, ScaleKernel
+from gpytorch.kernels import MaternKernel
 from linear_operator.utils.cholesky import psd_safe_cholesky
 from linear_operator.utils.errors import NanError, NotPSDError
 from linear_operator.utils.warnings import NumericalWarning
 from scipy.optimize import minimize
 from torch import Tensor
+from torch.nn import Parameter
 from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
 from mftorch.data.cache import NO_CACHE, Arrays, Cache
@@ -68,7 +67,7 @@ class GaussianProcess:
             few = np.s_[:, :TUNING_ROWS]
             return _fit(_Model(x[few], y[few], extra[few], inputs.shape[1], feature_variances), x, y, extra)
 
-        with _cholesky():
+        with warnings.catch_warnings(action="ignore", category=NumericalWarning):
             fit = cache.get(compute, "posteriors", inputs, outputs, rows, features, extra_noise)
         self.noise[active], self.error[active] = fit["noise"] * squared, fit["error"] * squared
         for index in range(len(active)):
@@ -103,49 +102,46 @@ class GaussianProcess:
 
 
 class _Model(gpytorch.models.ExactGP):
-    """Every hyper-parameter is stored as its logarithm, and has a normal prior around its starting value."""
+    """Every hyper-parameter is stored as its logarithm, and has a normal prior around its starting value.
+
+    The two kernels are summed here, because GPyTorch's compound kernels spend half a second on an import.
+    """
 
     def __init__(self, x: Tensor, y: Tensor, extra: Tensor, inputs: int, feature_variances: np.ndarray | None):
         batch = y.shape[:1]
         super().__init__(x, y, gpytorch.likelihoods.GaussianLikelihood(batch_shape=batch, noise_constraint=_log()))
         self.inputs, self.extra = inputs, extra
-        correlation = _Matern(
-            ard_num_dims=inputs if inputs <= _MOST_LENGTH_SCALES else None,
-            active_dims=tuple(range(inputs)),
-            batch_shape=batch,
-            lengthscale_constraint=_log(),
-        )
-        self.smooth = smooth = ScaleKernel(correlation, batch_shape=batch, outputscale_constraint=_log())
-        self.kernel: gpytorch.kernels.Kernel = smooth
+        scales = inputs if inputs <= _MOST_LENGTH_SCALES else None
+        self.smooth = _Matern(ard_num_dims=scales, batch_shape=batch, lengthscale_constraint=_log())
+        self.raw_amplitude = Parameter(torch.zeros(*batch, 1, 1))
+        self.raw_linear = Parameter(torch.zeros(*batch, 1, x.shape[-1] - inputs))
+        self.to(x)
         # A parameter, its starting value, and the prior's standard deviation in its logarithm
         priors: list[tuple[Tensor, Any, float]] = [
             (self.likelihood.raw_noise, 0.02, 4.0),
-            (correlation.raw_lengthscale, math.sqrt(min(inputs, 16)), 1.5),
-            (smooth.raw_outputscale, 1.0, 2.0),
+            (self.smooth.raw_lengthscale, math.sqrt(min(inputs, 16)), 1.5),
+            (self.raw_amplitude, 1.0, 2.0),
+            (self.raw_linear, 1.0 if feature_variances is None else feature_variances, 1.5),
         ]
-        if feature_variances is not None:
-            self.linear = linear = LinearKernel(
-                ard_num_dims=len(feature_variances),
-                active_dims=tuple(range(inputs, x.shape[-1])),
-                batch_shape=batch,
-                variance_constraint=_log(),
-            )
-            self.kernel = smooth + linear
-            priors.append((linear.raw_variance, feature_variances, 1.5))
-        self.to(x)
         self.priors = [(raw, torch.as_tensor(np.log(start)).to(x), spread) for raw, start, spread in priors]
         for raw, start, _ in self.priors:
             raw.data.copy_(start)
 
+    def covariance(self, x: Tensor) -> Tensor:
+        points, features = x[..., : self.inputs], x[..., self.inputs :]
+        smooth = self.smooth.forward(points, points) * self.raw_amplitude.exp()
+        return smooth.baddbmm(features * self.raw_linear.exp(), features.mT) if features.numel() else smooth
+
     def forward(self, x: Tensor) -> gpytorch.distributions.MultivariateNormal:
-        covariance = self.kernel(x).add_diagonal(self.extra)
+        covariance = self.covariance(x) + self.extra.diag_embed()
         return gpytorch.distributions.MultivariateNormal(torch.zeros_like(x[..., 0]), covariance)
 
     def prior(self, output: int) -> Posterior:
         """One output's kernel, with no data."""
-        rates = (5**0.5 / self.smooth.base_kernel.lengthscale[output, 0]).expand(self.inputs).contiguous()
-        linear = rates[:0] if self.kernel is self.smooth else self.linear.variance[output, 0]
-        return Posterior(rates, linear, self.smooth.outputscale[output], *[rates[:0]] * 3)
+        rates = (5**0.5 / self.smooth.lengthscale[output, 0]).expand(self.inputs).contiguous()
+        return Posterior(
+            rates, self.raw_linear[output, 0].exp(), self.raw_amplitude[output, 0, 0].exp(), *[rates[:0]] * 3
+        )
 
     def vector(self) -> np.ndarray:
         return parameters_to_vector(raw for raw, _, _ in self.priors).detach().cpu().numpy()
@@ -198,7 +194,7 @@ def _tune(model: _Model, start: np.ndarray, least_noise: float) -> None:
     def loss(vector: np.ndarray) -> tuple[float, np.ndarray]:
         model.load(vector)
         surprise = sum(((raw - mean) / spread).square().sum() / 2 for raw, mean, spread in model.priors)
-        covariance = model.kernel(x).to_dense()
+        covariance = model.covariance(x)
         noise = model.likelihood.noise + model.extra
         with torch.no_grad():
             factor = psd_safe_cholesky(covariance + noise.diag_embed())
@@ -206,8 +202,8 @@ def _tune(model: _Model, start: np.ndarray, least_noise: float) -> None:
             weights = inverse @ y
             value = surprise + (weights * y).sum() / 2 + factor.diagonal(dim1=1, dim2=2).log().sum()
             slope = inverse.baddbmm_(weights, weights.mT, beta=0.5, alpha=-0.5)  # of the value, in the covariance
-        slopes = (torch.ones_like(value), slope, slope.diagonal(dim1=1, dim2=2))
-        gradient = parameters_to_vector(torch.autograd.grad((surprise, covariance, noise), raws, slopes))  # type: ignore[arg-type]
+        tangent = surprise + covariance.flatten() @ slope.flatten() + (noise * slope.diagonal(dim1=1, dim2=2)).sum()
+        gradient = parameters_to_vector(torch.autograd.grad(tangent, raws, materialize_grads=True))
         return value.item() / y.shape[1], gradient.cpu().numpy() / y.shape[1]
 
     bounds = [(math.log(least_noise), 1.0)] * len(y) + [(value - 7, value + 7) for value in start[len(y) :]]
@@ -219,14 +215,3 @@ def _tune(model: _Model, start: np.ndarray, least_noise: float) -> None:
 
 def _log() -> Positive:
     return Positive(transform=torch.exp, inv_transform=torch.log)
-
-
-@contextmanager
-def _cholesky() -> Iterator[None]:
-    with (
-        gpytorch.settings.fast_computations(False, False, False),
-        gpytorch.settings.lazily_evaluate_kernels(False),
-        gpytorch.settings.debug(False),
-        warnings.catch_warnings(action="ignore", category=NumericalWarning),
-    ):
-        yield
