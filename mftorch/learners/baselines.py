@@ -10,7 +10,8 @@ from torch import Tensor
 from mftorch.data.samples import Samples
 from mftorch.errors import InputError
 from mftorch.learners.anchors import imitating
-from mftorch.learners.base import REFINING_ITERATIONS, Learner
+from mftorch.learners.base import Learner
+from mftorch.learners.fitting import REFINING_ITERATIONS
 from mftorch.learners.iteration import Iteration
 from mftorch.learners.low_fidelity import LowFidelity
 from mftorch.learners.rollouts import source_samples

@@ -7,8 +7,8 @@ import numpy as np
 import torch
 
 from mftorch.data.samples import Samples
-from mftorch.learners.base import REFINING_ITERATIONS
 from mftorch.learners.counting import CountingLearner
+from mftorch.learners.fitting import REFINING_ITERATIONS
 from mftorch.learners.policies import loosely_greedy
 from mftorch.learners.rehearsal import (
     Trial,

@@ -13,7 +13,8 @@ from mftorch.data.samples import Samples
 from mftorch.errors import InputError
 from mftorch.estimators.first_visit import Estimates, improve
 from mftorch.learners import table_loop
-from mftorch.learners.base import Learner, Metrics
+from mftorch.learners.base import Learner
+from mftorch.learners.fitting import Metrics
 from mftorch.learners.policies import epsilon_greedy
 from mftorch.models.q_function import ActionValues, QFunction
 from mftorch.models.table import Table, WholeTable

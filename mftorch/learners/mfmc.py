@@ -19,9 +19,9 @@ from mftorch.errors import InputError, MftorchWarning
 from mftorch.estimators import control_variates as cv
 from mftorch.estimators.returns import accumulate, advantages, value_bounds
 from mftorch.learners.anchors import Anchors, imitating, states_around
-from mftorch.learners.base import REFINING_ITERATIONS
 from mftorch.learners.bellman import slipping
 from mftorch.learners.counted_mfmc import ControlledCounter
+from mftorch.learners.fitting import REFINING_ITERATIONS
 from mftorch.learners.fqi import FQI
 from mftorch.learners.iteration import Iteration
 from mftorch.learners.low_fidelity import Calibrated, LowFidelity

@@ -6,7 +6,7 @@ import numpy as np
 
 from mftorch.data.samples import Samples
 from mftorch.estimators.weights import effective_sample_size
-from mftorch.learners.base import Metrics
+from mftorch.learners.fitting import Metrics
 from mftorch.models.gp import GaussianProcess
 from mftorch.models.outcomes import Forecast, TargetModel
 from mftorch.models.transfer import Source
