@@ -133,6 +133,18 @@ def test_with_every_source_set_aside_iwfqi_is_fqi():
     np.testing.assert_array_equal(one.q_values(one.target.states), other.q_values(one.target.states))
 
 
+@pytest.mark.parametrize("kind", [IWFQI, MFMC])
+def test_an_exact_copy_of_a_system_without_noise_needs_no_correction(kind):
+    task = line_task(high=Line(noise=0), low=Line(noise=0), sources=[logs(Line(noise=0), 200)])
+    learner = quick(kind, task).learn(episodes=3)
+    assert Line().solved_by(learner) and not learner.set_aside
+
+
+def test_a_model_may_miss_an_ending_where_no_action_is_legal():
+    learner = quick(FQI, line_task(action_mask=lambda x: [x[0] < 2] * 2)).learn(episodes=3)
+    assert np.isfinite(learner.modelled_values(np.array([[0.0], [3.0]]), learner.values)).all()
+
+
 def test_a_source_that_cannot_be_set_to_a_state_is_practised_in():
     class Unsettable(Line):
         def reset(self, *, seed=None, options=None):

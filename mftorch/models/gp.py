@@ -84,8 +84,10 @@ class GaussianProcess:
 
     def _moments(self, inputs: np.ndarray, features: np.ndarray | None, variance: bool) -> np.ndarray:
         moments = np.zeros((1 + variance, len(inputs), len(self.scale)))
-        if len(inputs):
-            for column, posterior, points in zip(self.active, self.posteriors, self._points(inputs, features)):  # noqa: B905
+        if len(inputs) and self.posteriors:
+            for column, posterior, points in zip(
+                self.active, self.posteriors, self._points(inputs, features), strict=True
+            ):
                 moments[..., column] = posterior(points, variance).cpu().numpy()
         return moments
 
