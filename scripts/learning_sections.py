@@ -143,7 +143,10 @@ def papers() -> Section:
         return Row(f"{LABELS[paper.learner]}, {paper.name}", [run, _alone(run)], cells)
 
     columns = ["Task", "Return", "Worst seed", "Seeds", "Target", "Met", "Real data alone", "Published", "Optimum"]
-    text = "Default settings and generated sources. Real data alone is FQI or MC with the same number of episodes."
+    text = (
+        "Real data alone is FQI or MC with the same number of episodes, on ten seeds. Each seed of the synthetic task "
+        "has an MDP of its own, whose optimum may exceed the one listed."
+    )
     return Section("The papers' tasks", text, columns, [row(paper) for paper in plan.PAPERS])
 
 
@@ -270,7 +273,7 @@ def perfect() -> Section:
         alone = replace(run, learner="cheap_only", budgets=(0,), settings=(("simulator", learner == "mfmc"),))
         rows.append(_paired_row(name, run, alone))
     columns = ["Pair", *_margin_columns("With real data", "Simulator alone"), "Runs that set it aside"]
-    return Section("A perfect simulator", "The simulator is the real environment.", columns, rows)
+    return Section("A perfect simulator", "The simulator is the real environment. Alone, it gets a plain cautious fit.", columns, rows)
 
 
 def mixed() -> Section:

@@ -1,4 +1,4 @@
-"""Time and memory of every feature, beside the peers, as Markdown. Run it on an idle machine.
+"""The tables of docs/speed.md: time and memory of every feature, beside the peers. Run it on an idle machine.
 
     python scripts/speed.py [SECTION ...] --data DATA --sb3 PEERS/bin/python --d3rlpy D3RLPY/bin/python
 
