@@ -273,7 +273,12 @@ def perfect() -> Section:
         alone = replace(run, learner="cheap_only", budgets=(0,), settings=(("simulator", learner == "mfmc"),))
         rows.append(_paired_row(name, run, alone))
     columns = ["Pair", *_margin_columns("With real data", "Simulator alone"), "Runs that set it aside"]
-    return Section("A perfect simulator", "The simulator is the real environment. Alone, it gets a plain cautious fit.", columns, rows)
+    return Section(
+        "A perfect simulator",
+        "The simulator is the real environment. Alone, it gets a plain cautious fit.",
+        columns,
+        rows,
+    )
 
 
 def mixed() -> Section:

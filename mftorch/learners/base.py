@@ -56,6 +56,7 @@ class Learner(Fitting, ABC):
         self.experience.extend(task.target)
         self.ledger = Ledger()
         self.values: ActionValues | None = None
+        self.hopes: ActionValues | None = None  # the values to collect by, where they are not the policy's own
         self.usable = np.ones(len(task.actions), bool)  # false for an action that no log holds
         self.cache = NO_CACHE  # a sweep's runs share source samples and source models through it
         self.lacks_task = False  # it was loaded without the cheap data that it learned from
@@ -104,7 +105,7 @@ class Learner(Fitting, ABC):
 
     def acting(self, states: np.ndarray) -> np.ndarray:
         """(N, A) the probabilities of the policy that collects."""
-        return self.explore(torch.from_numpy(self.legal_values(states, self.values))).numpy()
+        return self.explore(torch.from_numpy(self.legal_values(states, self.hopes or self.values))).numpy()
 
     def greedy(self) -> Policy:
         """The trained policy, on encoded states."""

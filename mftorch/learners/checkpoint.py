@@ -58,6 +58,7 @@ def save(learner: Learner, path: str | PathLike[str]) -> None:
             "masked": task.action_mask is not None,
         },
         "values": None if learner.values is None else learner.values.state_dict(),
+        "hopes": None if learner.hopes is None else learner.hopes.state_dict(),
         "usable": learner.usable,
         "set_aside": learner.set_aside,
         "target": learner.target.arrays(),
@@ -172,6 +173,8 @@ def _restore(learner: Learner, content: dict[str, Any], path: Path) -> None:
     _require_same_task(content["task"], task)
     if content["values"] is not None:
         learner.values = learner.restore_values(content["values"])
+    if content.get("hopes") is not None:
+        learner.hopes = learner.restore_values(content["hopes"])
     learner.usable = content["usable"].numpy() | (task.high is not None)
     learner.experience = Experience(len(task.layout), len(task.actions))
     learner.experience.extend(Samples.from_tensors(content["target"]))

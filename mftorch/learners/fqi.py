@@ -1,10 +1,8 @@
 """Fitted Q-iteration (Ernst et al., 2005) on the target's samples alone."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
-import torch
 
 from mftorch.data.samples import Samples
 from mftorch.learners.counting import CountingLearner
@@ -37,7 +35,6 @@ class FQI(CountingLearner):
 
     name = "fqi"
     Settings = FQISettings
-    hopes: ActionValues | None = None  # the values to collect by, where they are not the policy's own
 
     def update(self, rng: np.random.Generator) -> ActionValues:
         if self.counter:
@@ -88,18 +85,6 @@ class FQI(CountingLearner):
             hopeful = self.problem(paying(_DOUBT), weights, rng, like=values)
             self.hopes, _ = hopeful.solve(self.style, REFINING_ITERATIONS)
         return values
-
-    def acting(self, states: np.ndarray) -> np.ndarray:
-        if self.hopes is None:
-            return super().acting(states)
-        return self.explore(torch.from_numpy(self.legal_values(states, self.hopes))).numpy()
-
-    def state_dict(self) -> dict[str, Any]:
-        return super().state_dict() | ({} if self.hopes is None else {"hopes": self.hopes.state_dict()})
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        super().load_state_dict(state)
-        self.hopes = self.restore_values(state["hopes"]) if "hopes" in state else None
 
     @property
     def offline(self) -> bool:
