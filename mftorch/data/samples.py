@@ -61,6 +61,11 @@ class Samples:
         return {name: values for name, values in vars(self).items() if values is not None}
 
     @property
+    def first_states(self) -> np.ndarray:
+        """The state in which each episode starts."""
+        return self.states[np.roll(self.last, 1)]
+
+    @property
     def episode(self) -> np.ndarray:
         """(N,) the number of each row's episode, from 0."""
         return np.cumsum(self.last) - self.last

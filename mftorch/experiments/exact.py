@@ -10,7 +10,7 @@ from mftorch.data.labels import Labels
 from mftorch.errors import InputError
 from mftorch.estimators.dynamic_programming import MDP, action_values, expected_score
 from mftorch.learners.base import Learner
-from mftorch.learners.policies import epsilon_greedy
+from mftorch.learners.policies import epsilon_greedy, legal_or_all
 from mftorch.tasks.batch_env import beneath_plain_wrappers
 from mftorch.tasks.system import ENDLESS, System
 from mftorch.tasks.table_env import table_of
@@ -82,4 +82,4 @@ def _mdp(system: System | None, allowed: np.ndarray | None = None) -> MDP:
         raise InputError("An exact solution needs a TableEnv, or a toy-text environment such as FrozenLake or Taxi.")
     if allowed is None:
         return mdp
-    return mdp._replace(rewards=np.where(allowed | ~allowed.any(1, keepdims=True), mdp.rewards, -np.inf))
+    return mdp._replace(rewards=np.where(legal_or_all(allowed), mdp.rewards, -np.inf))

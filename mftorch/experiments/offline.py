@@ -62,7 +62,7 @@ def evaluate_offline(learner: Learner, logs: Transitions | Samples | str | PathL
     samples = logs if isinstance(logs, Samples) else learner.task.encode(logs, "The held-out logs")
     _refuse_seen(samples, learner.target)
     episodic = bool(samples.terminated.any())
-    starts = samples.states[np.roll(samples.last, 1)] if episodic else samples.states
+    starts = samples.first_states if episodic else samples.states
     result = OfflineEstimate(len(samples), "the logged episodes' starts" if episodic else "every logged state")
     if refusal := _too_little(samples, learner.task.gamma):
         return replace(result, refusal=refusal)

@@ -167,7 +167,7 @@ class _Trial:
         cost_ratio = cost_ratio or step_seconds / (self.seconds / len(simulated))
         weakest = 0.0 if correlation.low <= 0 <= correlation.high else min(abs(correlation.low), abs(correlation.high))
         real = task.low_samples(real)
-        starts = (samples.states[np.roll(samples.last, 1)] for samples in (real, simulated))
+        starts = real.first_states, simulated.first_states
         real = real[:: 1 + max(len(real) // _MOST_STEPS, real.states.size // _MOST_NUMBERS)]
         rng = np.random.default_rng([self.learner.seed, _STREAM])
         draws = self.simulator.sample(real.states.repeat(_DRAWS, 0), real.actions.repeat(_DRAWS), rng)

@@ -17,6 +17,7 @@ from mftorch.data.samples import Samples
 from mftorch.data.tally import Tally
 from mftorch.errors import InputError, NumericalError
 from mftorch.learners.base import Learner
+from mftorch.learners.policies import legal_or_all
 from mftorch.learners.survey import Survey
 from mftorch.models.moves import Witness
 from mftorch.models.network import Network
@@ -190,7 +191,7 @@ class Counter:
         legal = np.ones_like(self._legal)
         legal[numbers] = self._legal_rows(numbers)
         legal &= self.learner.usable
-        return legal | ~legal.any(1, keepdims=True)
+        return legal_or_all(legal)
 
     def _legal_rows(self, numbers: np.ndarray) -> np.ndarray:
         if self.learner.task.action_mask is not None and len(new := np.unique(numbers[~self._asked[numbers]])):

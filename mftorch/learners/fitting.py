@@ -14,6 +14,7 @@ from mftorch.errors import InputError, NumericalError
 from mftorch.estimators.returns import iterations_for
 from mftorch.learners.bellman import BOLD, CAUTIOUS, PREFERRED, WARY, Bellman, greedy_targets
 from mftorch.learners.iteration import Iteration, thinned
+from mftorch.learners.policies import legal_or_all
 from mftorch.learners.rehearsal import Trial
 from mftorch.models.q_function import ActionValues, Design, QFunction
 from mftorch.tasks.task import Task
@@ -54,8 +55,7 @@ class Fitting:
 
     def modelled_values(self, states: np.ndarray, values: ActionValues) -> np.ndarray:
         """`legal_values` at states that a model made up. Where none is legal, the model has missed an ending."""
-        allowed = self.allowed(states)
-        return np.where(allowed | ~allowed.any(1, keepdims=True), values(states), -np.inf)
+        return np.where(legal_or_all(self.allowed(states)), values(states), -np.inf)
 
     def design(
         self, samples: Samples, weights: np.ndarray, rng: np.random.Generator, layout: Layout | None = None

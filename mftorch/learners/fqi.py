@@ -11,7 +11,6 @@ from mftorch.learners.policies import loosely_greedy
 from mftorch.learners.rehearsal import (
     Trial,
     compared_actions,
-    first_states,
     jittered,
     mixture,
     walks,
@@ -65,7 +64,7 @@ class FQI(CountingLearner):
         near = mixture([held, held, self.target.states], max(count - walked, 1), rng)
         evidence = emulator.given.joined(copies(jittered(near, JITTER * held.std(0), task.layout, rng)))
         guide = self.values or self.rough_fit(evidence.samples, evidence.weights, rng)
-        starts = [first_states(self.target), self.target.states] if len(self.target) else [held]
+        starts = [self.target.first_states, self.target.states] if len(self.target) else [held]
         policy = loosely_greedy(lambda states: self.modelled_values(states, guide))
         walk = walks(emulator.step, policy, [*starts, held], walked, _WALK, rng)
         samples, weights, doubts = evidence.joined(copies(walk.states))

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from mftorch.data.samples import Samples
 from mftorch.errors import NumericalError
+from mftorch.learners.policies import legal_or_all
 from mftorch.models.q_function import ActionValues, Design, QFunction
 
 Backup = Callable[[Tensor], Tensor]  # (M, A) values of the design's queries to (N,) targets
@@ -29,8 +30,7 @@ class Iteration:
     ):
         self.design, self.regression = design, q.regression(design, like)
         self.values = torch.tensor(start, device=design.device)
-        # A state with no legal action is usually terminal, and there any finite value will do.
-        barred = np.where(allowed | ~allowed.any(1, keepdims=True), 0, -np.inf)
+        barred = np.where(legal_or_all(allowed), 0, -np.inf)
         self.barred = torch.tensor(barred.T.copy(), device=design.device).T if barred.any() else None
 
     def run(

@@ -13,7 +13,7 @@ from mftorch.errors import InputError
 from mftorch.estimators.screening import contradictions
 from mftorch.learners.base import Learner
 from mftorch.learners.policies import loosely_greedy
-from mftorch.learners.rehearsal import Trial, compared_actions, first_states, walks, with_each_action
+from mftorch.learners.rehearsal import Trial, compared_actions, walks, with_each_action
 from mftorch.models.calibration import Calibration
 from mftorch.models.emulator import Emulator, can_emulate
 from mftorch.models.outcomes import StepSpace, TargetModel, can_model, screened_steps
@@ -44,7 +44,7 @@ class Calibrated:
         simulator, emulator = self.owner.simulator, self.owner.emulator
         if emulator is None:
             return None
-        starts = [simulator.starts(12, rng), first_states(target)]
+        starts = [simulator.starts(12, rng), target.first_states]
         return Trial(lambda *step: self.move(emulator.step(*step)), emulator.risk, starts, gamma, simulator.horizon)
 
 

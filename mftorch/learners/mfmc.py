@@ -57,7 +57,7 @@ class MFMC(MC):
         simulators.sort(key=lambda simulator: simulator.mismatch)
         best, layout, cover = simulators[0], self.lows[0].layout, simulators[0].owner.cover
         guide = self.low_values or self.rough_fit(best.move(cover), np.ones(len(cover)), rng, layout)
-        samples = best.move(best.owner.training(guide, mapped.states.reshape(-1, len(layout)), ledger, rng))
+        samples = best.move(best.owner.training(guide, mapped.states, ledger, rng))
         low = self.fitted_q_iteration(samples, np.ones(len(samples)), rng, layout, best.trial(mapped, task.gamma, rng))
         self.metrics["train/simulator_loss"] = self.metrics["train/loss"]
         values = low

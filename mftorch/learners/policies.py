@@ -19,3 +19,8 @@ def epsilon_greedy(values: Tensor, epsilon: float) -> Tensor:
 def loosely_greedy(values: Callable[[np.ndarray], np.ndarray]) -> Callable[[np.ndarray], np.ndarray]:
     """The policy with which to look around in a model or a simulator."""
     return lambda states: epsilon_greedy(torch.from_numpy(values(states)), _LOOSENESS).numpy()
+
+
+def legal_or_all(allowed: np.ndarray) -> np.ndarray:
+    """(N, A) `allowed`, with every action open in a state that has none. Such a state is usually terminal."""
+    return allowed | ~allowed.any(1, keepdims=True)

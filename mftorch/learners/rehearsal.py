@@ -16,10 +16,6 @@ _MOST_COMPARED_ACTIONS = 8
 _TRIAL_STEPS, _MOST_TRIAL_EPISODES, _LONGEST_TRIAL, _RISK_ROWS = 9600, 100, 400, 2000
 
 
-def first_states(samples: Samples) -> np.ndarray:
-    return samples.states[np.roll(samples.last, 1)]
-
-
 def mixture(pools: Sequence[np.ndarray], count: int, rng: np.random.Generator) -> np.ndarray:
     """`count` states, equally many from each pool that has any."""
     pools = [pool for pool in pools if len(pool)]
