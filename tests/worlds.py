@@ -106,3 +106,21 @@ def line_task(**changes):
 
 
 LEARNERS = [mftorch.FQI, mftorch.IWFQI, mftorch.MC, mftorch.MFMC]
+
+
+class Boiler(Counted):
+    """Its Dict lists the temperature first, and sorts it last. Action 1 pays where the level is above 5."""
+
+    observation_space = spaces.Dict(temperature=spaces.Box(0, 400, (1,), float), level=spaces.Box(0, 10, (1,), float))
+    action_space = spaces.Discrete(2)
+
+    def start(self):
+        return {"temperature": self.np_random.uniform(200, 400, 1), "level": self.np_random.uniform(0, 10, 1)}
+
+    def move(self, state, action):
+        return self.start(), float(action == (state["level"][0] > 5)), False
+
+
+def boiler_task(**changes):
+    parts = {"observation_names": ["temperature", "level"], "periodic": {"temperature": 400}, "gamma": 0.5}
+    return mftorch.Task(Boiler(), **parts | changes)

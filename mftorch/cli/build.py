@@ -3,13 +3,15 @@
 import re
 import sys
 from dataclasses import fields
+from functools import partial
 from pkgutil import resolve_name
 from typing import Any
 
 from hydra.errors import InstantiationException
 from hydra.utils import instantiate
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import DictConfig
 
+from mftorch.cli.secrets import masked, resolved
 from mftorch.errors import InputError, MftorchError, suggestion
 from mftorch.learners.base import Learner
 from mftorch.learners.baselines import CheapOnly, FineTuned, Pooled
@@ -35,6 +37,7 @@ def build_learner(config: DictConfig, home: str) -> Learner:
         raise InputError(f"env._target_ must make a mftorch.Task, not a {type(task).__name__}. See env=gym.")
     common = {"q": _build(config.q, "q"), "seed": config.seed, "device": config.device}
     learner = _build(config.learner, "learner", task.without_cheap_data() if method == "high_only" else task, **common)
+    learner.conceal = partial(masked, config=config)
     if method not in BASELINES:
         return learner
     shared = {item.name: getattr(learner.settings, item.name) for item in fields(LearnerSettings)}
@@ -54,7 +57,7 @@ def names_code(option: str, value: Any) -> bool:
 
 
 def _build(node: DictConfig, group: str, *arguments: Any, **given: Any) -> Any:
-    options: Any = OmegaConf.to_container(node, resolve=True, throw_on_missing=True)
+    options: Any = resolved(node)
     if "_target_" not in options:
         raise InputError(f"The {group} config has no _target_.")
     target = _import(options.pop("_target_"), f"{group}._target_")

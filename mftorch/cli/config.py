@@ -23,6 +23,7 @@ from yaml import YAMLError
 
 from mftorch import paper_settings, settings
 from mftorch.cli.messages import plain_messages
+from mftorch.cli.secrets import resolved
 from mftorch.errors import InputError, suggestion
 
 _PACKAGE = Path(__file__).resolve().parents[1]
@@ -167,7 +168,7 @@ def check_values(config: DictConfig) -> None:
             settings.checked(key, value, kind, least)
     for node in (config.get("learner"), config.get("q")):
         if isinstance(node, DictConfig) and (options := options_of(node.get("_target_"))):
-            given: Any = OmegaConf.to_container(node, resolve=True, throw_on_missing=True)
+            given: Any = resolved(node)
             options(**{item.name: given[item.name] for item in fields(options) if given.get(item.name) is not None})
 
 

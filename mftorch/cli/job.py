@@ -12,11 +12,12 @@ from omegaconf import DictConfig, OmegaConf
 
 from mftorch.cli.build import build_learner
 from mftorch.cli.config import options_of
-from mftorch.cli.saved import saved_config
+from mftorch.cli.saved import save_config, saved_config
+from mftorch.cli.secrets import masked, resolved, storable
 from mftorch.data.cache import Cache
 from mftorch.data.files import CHECKPOINT
 from mftorch.errors import InputError, MftorchError, MftorchWarning
-from mftorch.experiments.folder import CONFIG, FAILURE, SUMMARY, locked, read_json, refuse_used, write_text
+from mftorch.experiments.folder import FAILURE, SUMMARY, locked, read_json, refuse_used, write_text
 from mftorch.experiments.run import carry_on, run
 from mftorch.experiments.text import listing
 from mftorch.experiments.threads import limited_threads
@@ -48,7 +49,7 @@ def run_job(config: DictConfig, folder: Path, home: str) -> float | None:
 
 
 def start(learner: Learner, config: DictConfig, folder: Path) -> dict[str, Any]:
-    write_text(folder / CONFIG, OmegaConf.to_yaml(config, resolve=True))
+    save_config(config, folder)
     tests = {"eval_episodes": config.eval.episodes, "eval_points": config.eval.points}
     return run(learner, folder, *budget_of(config), **tests, progress=config.progress)
 
@@ -64,8 +65,8 @@ def sweep_job(config: DictConfig, folder: Path, home: str, shared: Path) -> floa
             summary = _complete(config, folder, home, shared)
             (folder / FAILURE).unlink(missing_ok=True)
     except Exception as error:
-        cause = str(error) if isinstance(error, MftorchError) else repr(error)
-        write_text(folder / FAILURE, f"{cause}\n\n{traceback.format_exc()}")
+        cause = masked(str(error) if isinstance(error, MftorchError) else repr(error), config)
+        write_text(folder / FAILURE, f"{cause}\n\n{masked(traceback.format_exc(), config)}")
         print(f"{folder.name}: FAILED. {cause}", flush=True)
         return None
     result = "finished" if summary["eval_return"] is None else f"return {summary['eval_return']:.5g}"
@@ -75,10 +76,10 @@ def sweep_job(config: DictConfig, folder: Path, home: str, shared: Path) -> floa
 
 def _complete(config: DictConfig, folder: Path, home: str, shared: Path) -> dict[str, Any]:
     if begun := (folder / CHECKPOINT).exists():
-        saved, now = saved_config(folder), OmegaConf.to_container(config, resolve=True)
-        assert isinstance(now, dict)
+        saved, now = saved_config(folder), storable(config)
         compared = [key for key in now if key not in ("compare", "device", "progress")]
-        if changed := [key for key in compared if _differ(now[key], saved.get(str(key)))]:
+        values = resolved(config)  # which earlier versions saved
+        if changed := [key for key in compared if all(_differ(one[key], saved.get(key)) for one in (now, values))]:
             raise InputError(f"{folder} holds a run with other options for {changed}. Choose another hydra.sweep.dir.")
         if (folder / SUMMARY).exists():
             return read_json(folder / SUMMARY)

@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from hydra.core.hydra_config import HydraConfig
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import DictConfig
 
 from mftorch.cli.config import Line, launch
 
@@ -28,7 +28,8 @@ def main(arguments: list[str]) -> None:
 
 def _job(options: Namespace, config: DictConfig) -> None:
     from mftorch.cli.build import build_learner
-    from mftorch.experiments.folder import CONFIG, locked, refuse_used, write_text
+    from mftorch.cli.saved import save_config
+    from mftorch.experiments.folder import locked, refuse_used
     from mftorch.experiments.pilot import PILOT_EPISODES, pilot
     from mftorch.experiments.threads import limited_threads
 
@@ -40,7 +41,7 @@ def _job(options: Namespace, config: DictConfig) -> None:
     with limited_threads(config.threads), locked(folder):
         refuse_used(folder)
         learner = build_learner(config, runtime.cwd)
-        write_text(folder / CONFIG, OmegaConf.to_yaml(config, resolve=True))
+        save_config(config, folder)
         most = " or ".join(f"{limit} {unit}" for unit, limit in limits.items())
         print(f"The pilot will spend at most {most} of the high-fidelity environment.", flush=True)
         with closing(learner.task):

@@ -21,12 +21,10 @@ def main(arguments: list[str]) -> None:
     if not (folder := options.folder).is_dir():
         raise InputError(f"There is no run folder {folder}.")
 
-    from omegaconf import OmegaConf
-
     from mftorch.cli.job import result_text, start
-    from mftorch.cli.saved import learner_of
+    from mftorch.cli.saved import learner_of, save_config
     from mftorch.data.files import CHECKPOINT
-    from mftorch.experiments.folder import CONFIG, FAILURE, locked, write_text
+    from mftorch.experiments.folder import FAILURE, locked
     from mftorch.experiments.run import carry_on
     from mftorch.experiments.threads import limited_threads
 
@@ -41,6 +39,6 @@ def main(arguments: list[str]) -> None:
                 summary = carry_on(learner, folder, limits[0], limits[1], limits[2], tests, config.progress)
             else:
                 summary = start(learner, config, folder)
-        write_text(folder / CONFIG, OmegaConf.to_yaml(config))
+        save_config(config, folder)
         (folder / FAILURE).unlink(missing_ok=True)
     print(result_text(summary, folder))

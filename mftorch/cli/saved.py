@@ -12,9 +12,10 @@ from omegaconf import DictConfig, OmegaConf
 from mftorch import envs
 from mftorch.cli.build import build_learner, names_code
 from mftorch.cli.config import CONF, Line
+from mftorch.cli.secrets import masked, resolved, storable
 from mftorch.data.files import CHECKPOINT
 from mftorch.errors import InputError, suggestion
-from mftorch.experiments.folder import CONFIG
+from mftorch.experiments.folder import CONFIG, write_text
 from mftorch.learners.base import Learner
 from mftorch.learners.checkpoint import restore
 
@@ -27,7 +28,7 @@ def learner_of(folder: Path, arguments: list[str] | Line) -> tuple[Learner, Dict
     config = OmegaConf.create(saved_config(folder))
     named = _apply(line, config)
     trusted = _built_in_code()
-    own = [(key, value) for key, value in _code(OmegaConf.to_container(config), "") if value not in trusted]
+    own = [(key, masked(value, config)) for key, value in _code(resolved(config), "") if value not in trusted]
     if unnamed := [f"{key}={value}" for key, value in own if not any(f"{key}.".startswith(f"{n}.") for n in named)]:
         typed = f"add {shlex.join(unnamed)}, or " if all(re.fullmatch(r"[\w.]+=\S+", text) for text in unnamed) else ""
         raise InputError(
@@ -50,10 +51,13 @@ def saved_config(folder: Path) -> dict[str, Any]:
         config = yaml.safe_load(path.read_bytes())
     except (OSError, yaml.YAMLError) as error:
         raise InputError(f"Cannot read {path}: {error}") from None
-    # It was saved resolved, so an interpolation in it is none of ours.
-    if not isinstance(config, dict) or not all(isinstance(config.get(g), dict) for g in _GROUPS) or "${" in str(config):
+    if not isinstance(config, dict) or not all(isinstance(config.get(group), dict) for group in _GROUPS):
         raise InputError(f"{path} is not the config of a run.")
     return config
+
+
+def save_config(config: DictConfig, folder: Path) -> None:
+    write_text(folder / CONFIG, OmegaConf.to_yaml(storable(config)))
 
 
 def _apply(line: Line, config: DictConfig) -> list[str]:
@@ -61,19 +65,28 @@ def _apply(line: Line, config: DictConfig) -> list[str]:
     named, overrides = [], line.parsed()
     groups = [o.key_or_group for o in overrides if o.key_or_group in (*_GROUPS, "experiment")]
     if groups or line.name != "config":
-        composed = line.compose()
+        composed = storable(line.compose())
+        config.update({key: node for key, node in composed.items() if key not in config})  # for interpolations
         for group in _GROUPS if "experiment" in groups or line.name != "config" else groups:
-            config[group] = OmegaConf.to_container(composed[group], resolve=True)
+            config[group] = composed[group]
             named.append(group)
     for override in overrides:
         key = override.key_or_group
         if key in groups or key.startswith("hydra") or override.is_delete():
             continue
-        if not override.is_add() and OmegaConf.select(config, key, default=...) is ...:
+        if not override.is_add() and not _has(config, key):
             raise InputError(f"The run has no option '{key}'. {suggestion(key, _keys(OmegaConf.to_container(config)))}")
         OmegaConf.update(config, key, override.value(), merge=False)
         named.append(key)
     return named
+
+
+def _has(config: DictConfig, key: str) -> bool:
+    """Without resolving it, since the variable that it reads may no longer be set."""
+    parent, _, name = key.rpartition(".")
+    if isinstance(node := OmegaConf.select(config, parent), DictConfig):
+        return name in list(node)
+    return OmegaConf.select(config, key, default=...) is not ...
 
 
 def _keys(config: Any) -> list[str]:

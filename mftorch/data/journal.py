@@ -14,7 +14,7 @@ from mftorch.data.transitions import Transitions
 from mftorch.errors import InputError, MftorchError
 
 JOURNAL = "steps.journal"  # its name in a run folder
-VERSION = 1
+VERSION = 2
 _MAGIC = b"mftorch journal "
 
 
@@ -93,6 +93,7 @@ def read_journal(path: Path) -> Transitions:
         action_probabilities=samples.behaviour,
         name=name,
         columns=tuple(header["columns"]),
+        by_sorted_keys=header["version"] == 1,
     )
 
 

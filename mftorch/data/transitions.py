@@ -34,6 +34,8 @@ class Transitions:
     name: str | None = None
     columns: tuple[str, ...] | None = None
     periodic: dict[str, float] | None = None
+    # A journal holds a Dict's parts by sorted key. Version 1 did so whatever order its names were in.
+    by_sorted_keys: bool = False
 
     def __post_init__(self) -> None:
         self.rewards = numbers(self.rewards, "rewards")

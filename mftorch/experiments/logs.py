@@ -1,7 +1,6 @@
 """A run's metrics: TensorBoard events, metrics.csv, and the arrays behind the report's pictures."""
 
 import time
-from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
@@ -68,7 +67,7 @@ class Logs:
         learner = self.learner
         named = {"learner": type(learner).__name__, "q": type(learner.q).__name__, "seed": learner.seed}
         named |= {"gamma": learner.task.gamma, "device": learner.device}
-        for prefix, options in (("learner", asdict(learner.settings)), ("q", learner.q.options())):
+        for prefix, options in zip(("learner", "q"), learner.written_options(), strict=True):
             named |= {f"{prefix}.{name}": value for name, value in options.items()}
         plain = {name: value if isinstance(value, bool | int | float) else str(value) for name, value in named.items()}
         # add_hparams would write a second run in a subfolder, with a second copy of each metric.

@@ -3,6 +3,7 @@
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from dataclasses import asdict, fields
 from os import PathLike
 from typing import Any, ClassVar, Self
 
@@ -59,6 +60,7 @@ class Learner(Fitting, ABC):
         self.hopes: ActionValues | None = None  # the values to collect by, where they are not the policy's own
         self.usable = np.ones(len(task.actions), bool)  # false for an action that no log holds
         self.cache = NO_CACHE  # a sweep's runs share source samples and source models through it
+        self.conceal: Callable[[str], str] = str  # takes passwords out of the options that are written to files
         self.lacks_task = False  # it was loaded without the cheap data that it learned from
         self.set_aside: list[str] = []  # the cheap data that the latest fit left out, wholly or in part
         self.metrics: Metrics = {}  # of the latest round
@@ -156,6 +158,20 @@ class Learner(Fitting, ABC):
         from mftorch.learners.checkpoint import save
 
         save(self, path)
+
+    def written_options(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        """The learner's options and the Q-function's, as files hold them."""
+
+        def written(value: Any) -> Any:
+            if isinstance(value, dict):
+                return {name: written(item) for name, item in value.items()}
+            if isinstance(value, list):
+                return [written(item) for item in value]
+            return self.conceal(value) if isinstance(value, str) else value
+
+        built_in = next(kind for kind in type(self.settings).__mro__ if kind.__module__.startswith("mftorch."))
+        given = asdict(self.settings)
+        return written(given) | {item.name: given[item.name] for item in fields(built_in)}, written(self.q.options())
 
     def state_dict(self) -> dict[str, Any]:
         """What a subclass needs in order to continue, as tensors, NumPy arrays and plain values."""

@@ -1,6 +1,7 @@
 """Checkpoints: tensors and plain values, read without executing anything that the file names."""
 
 import pickle
+import warnings
 import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -16,7 +17,7 @@ from torch import nn
 from mftorch.data.files import CHECKPOINT, replacing, require_version
 from mftorch.data.journal import JOURNAL, steps_after
 from mftorch.data.samples import Samples
-from mftorch.errors import InputError, MftorchError
+from mftorch.errors import InputError, MftorchError, MftorchWarning
 from mftorch.learners.base import Learner
 from mftorch.learners.catalogue import LEARNERS, Q_FUNCTIONS, built_in
 from mftorch.models.q_function import QFunction
@@ -31,7 +32,7 @@ VERSION = 2
 
 
 def save(learner: Learner, path: str | PathLike[str]) -> None:
-    task, q = learner.task, learner.q
+    task, q, (settings, q_options) = learner.task, learner.q, learner.written_options()
     network = getattr(q, "network", None)
     own_q = built_in(Q_FUNCTIONS, getattr(q, "name", None)) is not type(q)
     content = {
@@ -39,11 +40,11 @@ def save(learner: Learner, path: str | PathLike[str]) -> None:
         "version": VERSION,
         "learner": getattr(learner, "name", None),
         "class": type(learner).__qualname__,
-        "settings": asdict(learner.settings),
+        "settings": settings,
         "seed": learner.seed,
         "q": {
             "name": getattr(q, "name", None),
-            "options": q.options(),
+            "options": q_options,
             "own_class": type(q).__qualname__ if own_q else None,
             "own_network": None if network is None else getattr(network, "__qualname__", "a module of your own"),
         },
@@ -51,7 +52,7 @@ def save(learner: Learner, path: str | PathLike[str]) -> None:
             "observation_space": describe(task.observations.space),
             "action_space": describe(task.actions.space),
             "action_levels": task.actions.levels,
-            "observation_names": task.layout.names,
+            "observation_names": [task.layout.names[column] for column in task.observations.places.argsort()],
             "periodic": {int(column): task.layout.periods[column] for column in np.flatnonzero(task.layout.periods)},
             "gamma": task.gamma,
             "cheap_data": learner.lacks_task or bool(task.sources or task.simulators),
@@ -145,8 +146,10 @@ class _Policy(Learner):
 
 def _saved_task(facts: dict[str, Any], action_mask: Callable[[Any], Any] | None = None) -> Task:
     spaces: dict[str, Any] = {name: rebuild(facts[name]) for name in ("observation_space", "action_space")}
-    kept = {name: facts[name] for name in ("action_levels", "observation_names", "periodic", "gamma")}
-    return Task(**spaces, **kept, action_mask=action_mask)
+    kept = {name: facts[name] for name in ("action_levels", "observation_names", "gamma")}
+    task = Task(**spaces, **kept, action_mask=action_mask)
+    task.layout.periods[list(facts["periodic"])] = list(facts["periodic"].values())
+    return task
 
 
 def _require_same_task(facts: dict[str, Any], task: Task) -> None:
@@ -155,7 +158,11 @@ def _require_same_task(facts: dict[str, Any], task: Task) -> None:
     if not np.array_equal(saved.actions.values, task.actions.values):
         raise InputError(f"Its actions are {saved.actions.labels}, but the task's are {task.actions.labels}.")
     if not np.array_equal(saved.layout.periods, task.layout.periods):
-        raise InputError(f"Its periodic columns are {facts['periodic']}, and the task's differ.")
+        if not np.array_equal(saved.layout.periods[task.observations.places], task.layout.periods):
+            raise InputError(f"Its periodic columns are {facts['periodic']}, and the task's differ.")
+        # Versions 1 and 2 laid the periods of a Dict over its sorted keys, and the policy was fitted so.
+        task.layout.periods[:] = saved.layout.periods
+        warnings.warn("This run has its periods on other Dict keys than the task. It keeps them.", MftorchWarning, 2)
     if facts["masked"] and task.action_mask is None:
         raise InputError("Its policy obeys an action mask. Pass action_mask=, or the task that has it.")
 

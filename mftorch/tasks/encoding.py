@@ -39,13 +39,15 @@ def _states(given: Transitions, values: object, codec: ObservationCodec) -> np.n
         return states
     have, want = ([column_key(name) for name in names] for names in (given.columns, codec.layout.names))
     table = numbers(values, "observations").reshape(len(given), len(have))
+    if given.by_sorted_keys and [want[column] for column in codec.places.argsort()] == have:
+        return codec.checked(table)
     if set(want) <= set(have):
         return codec.checked(table[:, [have.index(name) for name in want]])
     if not all(name.startswith("obs") for name in want):
         raise InputError(f"it lacks the columns {[name for name in want if name not in have]}; it has {have}.")
     if len(have) != len(want):
         raise InputError(f"it has the {len(have)} state columns {have}, but {codec.space} has {len(want)}.")
-    return codec.checked(table)
+    return codec.checked(table if given.by_sorted_keys else table[:, codec.places])
 
 
 def _behaviour(given: Transitions, taken: np.ndarray, count: int) -> np.ndarray | None:

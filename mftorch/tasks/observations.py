@@ -1,6 +1,7 @@
 """Observations of any supported space, as flat float64 rows and back."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import accumulate
 from math import hypot, prod
 from typing import Any
 
@@ -8,6 +9,7 @@ import numpy as np
 from gymnasium import Space, spaces
 
 from mftorch.data.layout import Layout
+from mftorch.data.table_file import column_key
 from mftorch.data.transitions import LARGEST, numbers
 from mftorch.errors import InputError, suggestion
 
@@ -20,7 +22,11 @@ _FEW = 64  # up to this many numbers are checked faster in Python than by NumPy
 
 
 class ObservationCodec:
-    """Encodes observations as states: one column a number, with discrete labels kept as they are."""
+    """Encodes observations as states: one column a number, with discrete labels kept as they are.
+
+    A state holds a Dict's parts by sorted key, so that spaces which list them differently agree. `names` and the
+    indices of `periodic` follow the space's own order, as Gymnasium flattens it.
+    """
 
     def __init__(self, space: Space, names: Sequence[str] | None = None, periodic: Periodic | None = None):
         self.space = space
@@ -32,10 +38,12 @@ class ObservationCodec:
         discrete = np.repeat([not isinstance(leaf, spaces.Box) for _, leaf in self._leaves], self._sizes)
         if (labels := (high[discrete] - low[discrete] + 1).sum()) > MAX_LABELS:
             raise InputError(f"The observations have {labels:,.0f} discrete labels; the limit is {MAX_LABELS:,}.")
-        names = tuple(names or self._default_names())
-        if len(names) != len(low):
+        if names and len(names) != len(low):
             raise InputError(f"There are {len(names)} observation names for {len(low)} columns.")
-        self.layout = Layout(names, low, high, discrete, _periods(periodic or {}, names))
+        self.places = self._places(names)  # (D,) where each column of a state stands in the user's lists
+        listed = tuple(names or np.array(list(self._default_names()))[self.places.argsort()].tolist())
+        periods = _periods(periodic or {}, listed)[self.places]
+        self.layout = Layout(tuple(listed[place] for place in self.places), low, high, discrete, periods)
         self._box_shape = space.shape if isinstance(space, spaces.Box) else None
         self._labels = range(int(low[0]), int(high[0]) + 1) if isinstance(space, spaces.Discrete) else None
         self._discrete_columns = np.flatnonzero(discrete).tolist()
@@ -104,19 +112,37 @@ class ObservationCodec:
             return np.array([float(observation)])
         return None
 
+    def _places(self, names: Sequence[str] | None) -> np.ndarray:
+        sizes = {path: size for (path, _), size in zip(self._leaves, self._sizes, strict=True)}
+        paths = [path for path, _ in _leaves(self.space, (), list)]
+        starts = dict(zip(paths, accumulate((sizes[path] for path in paths), initial=0), strict=False))
+        flattened = np.concatenate([starts[path] + np.arange(size) for path, size in sizes.items()])
+        if not names or not any(isinstance(key, str) for path in paths for key in path):
+            return flattened
+        # A name that is a key's own belongs to that key, wherever it stands in the list.
+        own, given = ([column_key(name) for name in part] for part in (self._default_names(), names))
+        if sorted(own) == sorted(given) and len(set(own)) == len(own):
+            return np.argsort(given)[np.argsort(np.argsort(own))]
+        known = set(own)
+        for places in (flattened, np.arange(len(own))):
+            if all(given[place] == key or given[place] not in known for key, place in zip(own, places, strict=True)):
+                return places
+        order = [own[column] for column in flattened.argsort()]
+        raise InputError(f"The observation names {list(names)} put a key's name on another key. The order is {order}.")
+
     def _default_names(self) -> Iterator[str]:
         for (path, _), size in zip(self._leaves, self._sizes, strict=True):
             stem = "_".join(map(str, path if path and isinstance(path[0], str) else ("obs", *path)))
             yield from [stem] if size == 1 else (f"{stem}_{i}" for i in range(size))
 
 
-def _leaves(space: Space, path: Path) -> Iterator[tuple[Path, Space]]:
+def _leaves(space: Space, path: Path, ordered: Callable[[Any], list[str]] = sorted) -> Iterator[tuple[Path, Space]]:
     if isinstance(space, spaces.Dict):
-        for key in sorted(space.spaces):
-            yield from _leaves(space[key], (*path, key))
+        for key in ordered(space.spaces):
+            yield from _leaves(space[key], (*path, key), ordered)
     elif isinstance(space, spaces.Tuple):
         for index, part in enumerate(space.spaces):
-            yield from _leaves(part, (*path, index))
+            yield from _leaves(part, (*path, index), ordered)
     elif isinstance(space, spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary):
         yield path, space
     else:

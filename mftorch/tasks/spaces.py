@@ -66,14 +66,19 @@ def describe(space: Any) -> dict[str, Any]:
     if isinstance(space, spaces.MultiBinary):
         return {"kind": "MultiBinary", "shape": [int(size) for size in space.shape]}
     if isinstance(space, spaces.MultiDiscrete):
-        return {"kind": "MultiDiscrete", "n": space.nvec.tolist(), "start": space.start.tolist()}
+        return {
+            "kind": "MultiDiscrete",
+            "n": space.nvec.tolist(),
+            "start": space.start.tolist(),
+            "dtype": space.dtype.name,
+        }
     return {"kind": "Discrete", "n": int(space.n), "start": int(space.start)}
 
 
 def rebuild(plain: dict[str, Any]) -> Space:
     match plain["kind"]:
         case "Dict":
-            return spaces.Dict({key: rebuild(part) for key, part in plain["parts"].items()})
+            return spaces.Dict([(key, rebuild(part)) for key, part in plain["parts"].items()])
         case "Tuple":
             return spaces.Tuple([rebuild(part) for part in plain["parts"]])
         case "Box":
@@ -82,5 +87,5 @@ def rebuild(plain: dict[str, Any]) -> Space:
         case "MultiBinary":
             return spaces.MultiBinary(plain["shape"])
         case "MultiDiscrete":
-            return spaces.MultiDiscrete(plain["n"], start=plain["start"])
+            return spaces.MultiDiscrete(plain["n"], plain.get("dtype", "int64"), start=plain["start"])
     return spaces.Discrete(plain["n"], start=plain["start"])
