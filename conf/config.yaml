@@ -2,7 +2,7 @@ defaults:
   - _self_
   - env: dam
   - learner: iwfqi
-  - q: network
+  - q: auto
   - experiment: null
 
 seed: 0

@@ -29,6 +29,7 @@ from .learners.paper_fqi import PaperFQI as PaperFQI
 from .learners.paper_iwfqi import PaperIWFQI as PaperIWFQI
 from .learners.rbt import RBT as RBT
 from .learners.sdt import SDT as SDT
+from .models.network import Auto as Auto
 from .models.network import Network as Network
 from .models.table import Table as Table
 from .models.trees import Trees as Trees

@@ -12,6 +12,8 @@ from typing import Any, Self
 from mftorch.errors import InputError, suggestion
 
 GAMMA = 0.99
+CONTINUOUS_GAMMA = 0.995  # systems with continuous actions mostly take shorter steps
+SOLVERS = ("table", "fitted", "q_lambda", "ppo", "td3")
 
 
 def option(default: Any, low: float, high: float = math.inf, kind: type | None = None) -> Any:
@@ -49,31 +51,47 @@ class Options:
 
 @dataclass
 class LearnerSettings(Options):
-    epsilon: float = option(0.1, 0, 1)  # chance of a random action while collecting
+    epsilon: float = option(0.1, 0, 1)  # while collecting: the chance of a random action, or the noise in half ranges
     round_episodes: int | None = option(None, 1, kind=int)  # None: each round adds half of what is held
     iterations: int | None = option(None, 1, kind=int)  # Bellman iterations a fit; None follows gamma
 
 
 @dataclass
-class FQISettings(LearnerSettings):
+class SolvingSettings(LearnerSettings):
+    solver: str | None = None  # None chooses one of SOLVERS by the task and the cheap budget
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.solver is not None and self.solver not in SOLVERS:
+            raise InputError(f"There is no solver '{self.solver}'. {suggestion(str(self.solver), SOLVERS)}")
+
+
+def _low_steps() -> Any:
+    """The most simulator steps of a solve. None stops once the simulated return no longer improves."""
+    return option(None, 100, kind=int)
+
+
+@dataclass
+class FQISettings(SolvingSettings):
     fill: int = option(14_000, 0)  # the most moved copies that join the samples
 
 
 @dataclass
 class IWFQISettings(FQISettings):
+    low_steps: int | None = _low_steps()
     correct: bool = True  # move source samples toward the target before weighing them
     weigh: bool = True  # false gives every source sample the weight 1
     max_weight: float = option(10.0, 1)
 
 
 @dataclass
-class MCSettings(LearnerSettings):
+class MCSettings(SolvingSettings):
     trace: float = option(0.9, 0, 1)  # the lambda of the lambda-returns
 
 
 @dataclass
 class MFMCSettings(MCSettings):
-    low_steps: int = option(20_000, 100)  # simulator steps that a fit trains on
+    low_steps: int | None = _low_steps()
     draws: int = option(8, 1)  # simulator calls paired with each high-fidelity step
     calibrate: bool = True  # learn the simulator's discrepancy
     control_variate: bool = True  # false sets both coefficients to 0
@@ -81,13 +99,14 @@ class MFMCSettings(MCSettings):
 
 
 @dataclass
-class BaselineSettings(LearnerSettings):
+class BaselineSettings(SolvingSettings):
+    low_steps: int | None = _low_steps()
     simulator: bool = False  # the cheap data is the simulators', and not the sources'
 
 
 @dataclass
 class NetworkSettings(Options):
-    width: int = option(96, 1)  # units in each of the default network's two layers
+    width: int | None = option(None, 1, kind=int)  # units in each of the default network's two layers
     centres: int = option(128, 1)  # the most radial basis features beside the network's
     steps: int = option(700, 0)  # gradient steps in each of the four passes of a fit
     batch_size: int = option(256, 1)
@@ -102,4 +121,5 @@ CONFIGS: dict[str, type[Options]] = {
     "mc": MCSettings,
     "mfmc": MFMCSettings,
     "network": NetworkSettings,
+    "auto": NetworkSettings,
 }

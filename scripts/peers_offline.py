@@ -21,9 +21,9 @@ from peers_results import RESULTS, Result, add, read
 from mftorch import envs
 from mftorch.data.cache import Cache
 from mftorch.data.samples import Samples
-from mftorch.learners.rollouts import source_samples
 from mftorch.models.scaling import Scaling
 from mftorch.tasks.task import Task
+from mftorch.transfer.source_samples import source_samples
 
 # d3rlpy's own rate and target interval are meant for millions of updates, and would learn nothing in these.
 UPDATES, BATCH, LEARNING_RATE, TARGET_INTERVAL = 5000, 128, 1e-3, 50

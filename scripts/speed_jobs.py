@@ -203,7 +203,7 @@ def host_transfers() -> Figures:
 
     import torch
 
-    from mftorch.learners.iteration import Iteration
+    from mftorch.solvers.iteration import Iteration
 
     def waits(work: Any) -> int:
         with warnings.catch_warnings(record=True) as caught:

@@ -1,5 +1,6 @@
 import csv
 import json
+import os
 import re
 import subprocess
 import sys
@@ -122,7 +123,7 @@ def test_three_runs_at_once_get_three_folders_with_everything_in_them(tmp_path):
     extras = [
         ["learner=mc"],
         ["learner=mfmc", "learner.low_steps=1000"],
-        ["learner.fill=0", "learner.round_episodes=3"],
+        ["learner.fill=0", "learner.round_episodes=3", "learner.low_steps=2000"],
     ]
     started = [subprocess.Popen([*line, *extra], cwd=tmp_path, stdout=subprocess.PIPE, text=True) for extra in extras]
     printed = [process.communicate()[0] for process in started]
@@ -200,6 +201,8 @@ def test_every_launcher_gives_the_serial_result(command, project):
         command("-m", *OWN, "seed=0,1", "eval.episodes=2", f"hydra/launcher={launcher}", f"hydra.sweep.dir={launcher}")
         results.append([read(project / launcher / f"seed={seed}" / "summary.json")["eval_return"] for seed in (0, 1)])
     assert results[0] == results[1] == results[2] and results[0][0] != results[0][1]
+    limits = yaml.safe_load((project / "submitit_local" / "multirun.yaml").read_text())["hydra"]
+    assert limits["sweeper"]["max_batch_size"] <= os.cpu_count() and limits["launcher"]["timeout_min"] > 30 * 24 * 60
     assert "<td>IWFQI</td><td>2</td>" in mftorch.report(project / "joblib").read_text()
 
 

@@ -13,9 +13,9 @@ def small(kind):
         return {"discrete": True} | ({"low_returns": 2} if kind is mftorch.MFMCRL else {})
     if issubclass(kind, mftorch.PaperFQI):
         return {"q": mftorch.Trees(trees=5, min_leaf=2), "iterations": 4}
-    return {"q": mftorch.Network(steps=10, width=8), "iterations": 12} | (
-        {"low_steps": 500} if issubclass(kind, mftorch.MFMC) else {"fill": 0} if issubclass(kind, mftorch.FQI) else {}
-    )
+    return {"q": mftorch.Auto(steps=10, width=8), "iterations": 12} | {
+        name: value for name, value in (("low_steps", 500), ("fill", 0)) if hasattr(kind.Settings, name)
+    }
 
 
 @pytest.mark.parametrize("name", LEARNERS)

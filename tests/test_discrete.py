@@ -39,7 +39,9 @@ def maze(side=8, door=1, goal=-1):
 
 
 def test_a_tally_merges_equal_steps():
-    rows = Tally((3, 1), *map(np.array, ([1, 0, 1, 1], [2, 2, 2, 5], [1.0] * 4, [1.0, 7.0, 3.0, 0.0], [0.0] * 4)))
+    rows = Tally(
+        (3, 1), *map(np.array, ([1, 0, 1, 1], [2, 2, 2, 5], [1.0] * 4, [1.0, 7.0, 3.0, 0.0], [0.0] * 4, [0.0] * 4))
+    )
     tally = Tally.join([rows[:2], rows[2:]])
     assert [column.tolist() for column in tally.arrays().values()] == [
         [0, 1, 1],
@@ -47,12 +49,13 @@ def test_a_tally_merges_equal_steps():
         [1, 2, 1],
         [7, 2, 0],
         [0, 2, 0],
+        [0, 0, 0],
     ]
     assert (tally.tries.tolist(), tally.ends.tolist()) == ([1, 3, 0], [0, 1, 0])
 
 
 def test_a_lifted_step_leaves_the_hidden_column_alone():
-    coarse = Tally((2, 1), *map(np.array, ([0, 1], [1, 2], [1.0, 1.0], [5.0, 6.0], [0.0, 0.0])))
+    coarse = Tally((2, 1), *map(np.array, ([0, 1], [1, 2], [1.0, 1.0], [5.0, 6.0], [0.0, 0.0], [0.0, 0.0])))
     fine = coarse.lifted(np.array([0, 1, 0, 1]))
     assert (fine.outcomes.tolist(), fine.rewards.tolist()) == ([1, 4, 3, 6], [5, 6, 5, 6])
 
@@ -197,7 +200,7 @@ def lamp_task():
 
 def test_a_state_map_lifts_the_simulator():
     learner = MFMC(lamp_task()).learn(episodes=1)
-    assert regret(learner) == pytest.approx(0, abs=1e-6) and learner.low_values(np.array([[14.0]])).argmax() == 2
+    assert regret(learner) == pytest.approx(0, abs=1e-6) and learner.low_policy()[0](np.array([[14.0]])).argmax() == 2
 
 
 @pytest.mark.parametrize(

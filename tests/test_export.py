@@ -112,3 +112,23 @@ def test_a_mask_on_discrete_states_is_inside_the_files(tmp_path):
     learner.save(tmp_path / "policy.pt")
     with pytest.raises(InputError, match="describe its task"):
         main([str(tmp_path / "policy.pt"), str(tmp_path / "other.csv")])
+
+
+def test_onnx_fails_on_each_input_that_predict_refuses(lake, tmp_path):
+    mftorch.export_onnx(lake, tmp_path / "lake.onnx")
+    states = np.indices((4, 4)).reshape(2, -1).T
+    task = mftorch.Task(
+        target=mftorch.Transitions(states, states[:, 1] % 2, np.ones(16), states[::-1], np.zeros(16)),
+        observation_space=spaces.MultiDiscrete([4, 4]),
+        action_mask=lambda observation: [observation[0] < 3] * 2,
+    )
+    mftorch.export_onnx(labelled := mftorch.FQI(task).fit(), tmp_path / "labels.onnx")
+    assert run(tmp_path / "labels.onnx", observations=np.array([[1.0, 3.0]]))[0] == labelled.predict([1, 3])
+    for state in ([1, 7], [1, 1.9999999], [3, 0], [np.nan, 0]):
+        with pytest.raises(InputError):
+            labelled.predict(state)
+        with pytest.raises(Exception, match="ONNXRuntimeError"):
+            run(tmp_path / "labels.onnx", observations=np.array([state], float))
+    for level, legal in ((np.nan, True), (np.inf, True), (1e8, False)):
+        with pytest.raises(Exception, match="ONNXRuntimeError"):
+            run(tmp_path / "lake.onnx", observations=np.array([[level, 9.0]]), legal=np.full((1, 4), legal))

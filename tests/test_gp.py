@@ -10,7 +10,7 @@ from linear_operator.utils.errors import NotPSDError
 from worlds import Line, logs, quick
 
 import mftorch
-from mftorch.models import gp, gp_posterior, transfer
+from mftorch.models import gp, gp_posterior, source_models
 from mftorch.models.gp import GaussianProcess
 
 
@@ -124,9 +124,9 @@ def test_rewards_and_transitions_are_weighed_apart():
 
 def test_results_do_not_depend_on_the_chunk_sizes(monkeypatch):
     target, source, rng = logs(Line(), 100), logs(Line(push=0.25), 1200, 1), np.random.default_rng(0)
-    monkeypatch.setattr(transfer, "_MOST_SEARCHED", 0)
+    monkeypatch.setattr(source_models, "_MOST_SEARCHED", 0)
     usual = weights_of(target, source)
-    monkeypatch.setattr(transfer, "_PART_ROWS", 500)
+    monkeypatch.setattr(source_models, "_PART_ROWS", 500)
     np.testing.assert_allclose(weights_of(target, source), usual, rtol=1e-4)
     inputs, outputs = wave(1200, 0.1, rng)
     usual = GaussianProcess(inputs, outputs, np.random.default_rng(0)).predict(inputs)
@@ -145,10 +145,10 @@ def weigh(rows):
 
     learner = mftorch.IWFQI(mftorch.Task(target=logs(100), sources=[logs(rows)]))
     learner.prepare()
-    models = learner.source_models
+    models = learner.transfer.models()
     heard = models.screen(learner.target)
     model = models.target_model(learner.target, heard, np.random.default_rng(0))
-    part = learner.transfer(models.sources[0], model, heard[0])
+    part = learner.transfer.transfer(learner.target, models.sources[0], model, heard[0])
     assert part.weights.shape == (rows, 2)
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
 

@@ -7,9 +7,8 @@ from worlds import LEARNERS, Chain, Counted, Line, line_task, logs, quick, slipp
 
 import mftorch
 from mftorch import FQI, IWFQI, MC, MFMC, Task, envs
-from mftorch.data.cache import NO_CACHE
 from mftorch.learners.baselines import CheapOnly, FineTuned, Pooled
-from mftorch.learners.rollouts import source_samples
+from mftorch.transfer.source_samples import source_samples
 
 
 @pytest.mark.parametrize("kind", LEARNERS)
@@ -58,10 +57,24 @@ def test_mfmc_is_consistent_where_no_shift_of_the_mean_can_help():
     assert learner.metrics["control_variate/trust"] < 0.1
 
 
-def test_a_right_simulator_is_trusted_and_removes_most_of_the_variance():
-    learner = quick(MFMC, Task(slippery(0.7), slippery(0.7), gamma=0.8), round_episodes=30).learn(episodes=30)
+@pytest.mark.parametrize("solver", ["table", "fitted"])
+def test_a_right_simulator_is_trusted_and_removes_most_of_the_variance(solver):
+    task = Task(slippery(0.7), slippery(0.7), gamma=0.8)
+    learner = quick(MFMC, task, solver=solver, round_episodes=30).learn(episodes=30)
     assert learner.metrics["control_variate/variance_ratio"] < 0.4
     assert learner.metrics["control_variate/correlation"] > 0.8
+
+
+def test_the_control_variate_brings_a_networks_values_closer_to_dynamic_programming():
+    """The simulator has the right moves and half the pay, so the values have to come from the real returns."""
+
+    def error(seed, **settings):
+        low = Chain(slippery(0.7).moves, 0.5 * slippery(0.7).rewards)
+        task = Task(slippery(0.7), low, gamma=0.8)
+        learner = quick(MFMC, task, solver="fitted", calibrate=False, round_episodes=30, seed=seed, **settings)
+        return np.square(learner.learn(episodes=30).q_values([0, 1, 2]) - slippery(0.7).optimal_values()).mean()
+
+    assert sum(error(seed) for seed in range(4)) < sum(error(seed, control_variate=False) for seed in range(4))
 
 
 def test_the_best_of_several_simulators_leads():
@@ -142,7 +155,7 @@ def test_an_exact_copy_of_a_system_without_noise_needs_no_correction(kind):
 
 def test_a_model_may_miss_an_ending_where_no_action_is_legal():
     learner = quick(FQI, line_task(action_mask=lambda x: [x[0] < 2] * 2)).learn(episodes=3)
-    assert np.isfinite(learner.modelled_values(np.array([[0.0], [3.0]]), learner.values)).all()
+    assert np.isfinite(learner.domain.modelled_values(np.array([[0.0], [3.0]]), learner.values)).all()
 
 
 def test_a_source_that_cannot_be_set_to_a_state_is_practised_in():
@@ -151,7 +164,8 @@ def test_a_source_that_cannot_be_set_to_a_state_is_practised_in():
             return super().reset(seed=seed)
 
     task = Task(Line(), sources={"s": mftorch.Rollout(Unsettable(), steps=200)}, gamma=0.8)
-    rewards = source_samples(task, NO_CACHE)[0]["s"].rewards
+    learner = FQI(task)
+    rewards = source_samples(learner, learner.domain)[0]["s"].rewards
     assert len(rewards) == 200 and rewards[100:].mean() > rewards[:50].mean() + 0.1
 
 

@@ -236,3 +236,25 @@ def test_an_action_is_not_preferred_far_from_where_it_was_tried():
     )
     learner = mftorch.IWFQI(mftorch.Task(target=target, sources=[source], gamma=0.5)).fit()
     assert not learner.predict(np.linspace(0.7, 1, 20)[:, None]).any()
+
+
+def daily(levels):
+    days = pd.date_range("2002-09-25", periods=len(levels)).astype(str)
+    return pd.DataFrame({"site": "A", "day": days, "level": levels, "release": np.arange(len(levels)) % 2, "pay": 1.0})
+
+
+@pytest.mark.parametrize("form", ["parquet", "arrow", "arrow engine"])
+def test_a_typed_table_gives_what_its_csv_gives(form, tmp_path):
+    frame, path = daily(np.float32([10.1, 11.1, 12.1, -999.9, 14.1, 15.1])), tmp_path / "levels.csv"
+    frame.to_csv(path, index=False)
+    frame.to_parquet(given := tmp_path / "levels.parquet")
+    if form != "parquet":
+        given = {"A": pd.read_csv(path, dtype_backend="pyarrow", engine="pyarrow" if "engine" in form else "c")}
+    for source in (path, given):
+        assert np.ravel(read_logs(source, **COLUMNS, missing=[-999.9])["A"].observations).tolist() == [10.1, 11.1, 14.1]
+
+
+def test_the_day_after_the_training_period_is_held_out():
+    columns = {name: value for name, value in COLUMNS.items() if name != "site"}
+    task = LogsTask({"A": daily(np.arange(11.0))}, **columns, train=["2002-09-25", "2002-09-30"])
+    assert task.target.next_states.max() == 5 and task.held_out.states.min() == 6

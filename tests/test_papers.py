@@ -23,6 +23,7 @@ from mftorch.experiments import published
 from mftorch.experiments.paper_figures import FIGURES
 from mftorch.models.forest import Forest, Nodes
 from mftorch.models.paper_gp import paper_kernels, predict, predict_own
+from mftorch.solvers.fitted import FittedQ
 
 FEW = {"trees": 5}
 
@@ -66,7 +67,7 @@ def test_iteration_with_trees_gives_the_values_of_a_chain(inputs, tmp_path):
 
 def test_trees_obey_weights():
     learner = PaperFQI(Task(target=Transitions([[0.5]] * 2, [0, 0], [0.0, 4.0], [[0.5]] * 2, [1, 1])), Trees(**FEW))
-    design = learner.design(learner.target, np.array([3.0, 1.0]), np.random.default_rng(0))
+    design = FittedQ(learner, learner.domain, 0).design(learner.target, np.array([3.0, 1.0]), np.random.default_rng(0))
     assert learner.q.regression(design).fit(torch.tensor([0.0, 4.0])).tolist() == [[1], [1]]
 
 

@@ -1,5 +1,7 @@
 """Screening, the emulator, trials, and the network's two quick paths."""
 
+from copy import deepcopy
+
 import numpy as np
 import pytest
 import torch
@@ -9,12 +11,12 @@ from worlds import Line, logs
 import mftorch
 from mftorch.data.samples import Samples
 from mftorch.estimators.screening import contradictions
-from mftorch.learners.bellman import BOLD, CAUTIOUS, slipping
-from mftorch.learners.rehearsal import Trial, with_each_action
 from mftorch.models.descent import Descent, PerceptronDescent, perceptron
 from mftorch.models.emulator import Emulator
 from mftorch.models.outcomes import TargetModel
 from mftorch.models.termination import Termination
+from mftorch.solvers.bellman import BOLD, CAUTIOUS, slipping
+from mftorch.solvers.rehearsal import Trial, with_each_action
 
 
 @pytest.mark.parametrize(
@@ -72,7 +74,7 @@ def emulator_of(states, next_states, terminated):
     given = mftorch.Transitions(states, np.zeros(len(states), int), states[:, 0], next_states, terminated)
     learner, rng = mftorch.FQI(mftorch.Task(target=given)), np.random.default_rng(0)
     samples = learner.target
-    model = TargetModel(learner.step_space(samples), samples, rng)
+    model = TargetModel(learner.transfer.step_space(samples), samples, rng)
     ends = Termination(samples, model.space.scaling, rng, learner.device)
     return Emulator(samples, np.ones(len(samples)), model.forecast(samples), model, ends, rng)
 
@@ -117,7 +119,7 @@ def test_the_default_networks_own_gradients_are_autograds():
 def test_one_state_has_the_values_that_it_has_in_a_batch(style, steps):
     task = mftorch.Task(target=logs(Line(), 600), gamma=0.8)
     learner = mftorch.FQI(task, mftorch.Network(steps=steps))
-    values, _ = learner.problem(learner.target, np.ones(600), np.random.default_rng(0)).solve(style)
+    values, _ = learner.solver.equation(learner.target, np.ones(600), np.random.default_rng(0)).solve(style)
     states = np.linspace(-4, 4, 201)[:, None]  # most lie beyond the data, where the guards act
     np.testing.assert_allclose(np.concatenate([values(state[None]) for state in states]), values(states), atol=1e-3)
 
@@ -129,3 +131,19 @@ def test_copies_keep_rare_outcomes():
     copies, weights, _ = emulator.copies(asked, np.zeros(2000, int))
     fell = copies.next_states[:, 0] - 0.5 * copies.states[:, 0] < -0.5
     assert np.average(fell, weights=weights) == pytest.approx(0.1, abs=0.03)
+
+
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
+def test_steps_are_those_of_pytorchs_adam_in_any_memory_layout(layout):
+    torch.manual_seed(0)
+    body = nn.Sequential(nn.Unflatten(1, (3, 4, 4)), nn.Conv2d(3, 4, 3), nn.Flatten()).to(memory_format=layout)
+    ours = nn.Sequential(body, nn.Linear(16, 2))
+    theirs, inputs, goals = deepcopy(ours), torch.randn(32, 48), torch.randn(32, 2)
+    descent, adam = Descent(*ours, mftorch.Network().loss), torch.optim.Adam(theirs.parameters(), 0.01)
+    for _ in range(3):
+        with torch.no_grad():
+            descent.step(inputs, torch.tensor([[0, 1]] * 32), goals, 0.01)
+        adam.zero_grad()
+        (theirs(inputs) - goals).square().mean().backward()
+        adam.step()
+    torch.testing.assert_close(ours.state_dict(), theirs.state_dict())

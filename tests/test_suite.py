@@ -12,6 +12,8 @@ from mftorch.cli.config import compose
 from mftorch.envs import suite, suite_env, suite_task
 from mftorch.errors import InputError
 from mftorch.experiments.exact import optimum
+from mftorch.tasks.domain import Domain
+from mftorch.tasks.probe import probe
 
 needs_box2d = pytest.mark.skipif(not (find_spec("Box2D") and find_spec("pygame")), reason="Box2D is not installed")
 LANDER = pytest.param("lunar_lander", marks=[needs_box2d, pytest.mark.filterwarnings("ignore:builtin type")])
@@ -51,7 +53,7 @@ def test_the_real_side_is_gymnasiums_own_whatever_simulators_were_made(name):
     expected = trajectory(gym.make(IDS[name]), actions)
     for task in [suite_task(name, gap) for gap in suite.GAPS]:
         assert np.array_equal(trajectory(task.high.env, actions), expected)
-        assert (len(task.sources), len(task.simulators)) == ((1, 0) if name == "lunar_lander" else (0, 1))
+        assert (len(task.sources), len(task.simulators)) == (0, 1)
     assert np.array_equal(trajectory(suite_env(name, "perfect"), actions), expected)
 
 
@@ -94,8 +96,7 @@ def test_noise_stays_in_the_space_and_ignores_the_actions(name):
 @pytest.mark.parametrize("name", list(IDS)[:-1])
 def test_every_simulator_starts_from_a_chosen_state(name, gap):
     task = suite_task(name, gap)
-    count = len(task.actions)
-    task.simulators[0].check(lambda states: np.full((len(states), count), 1 / count))
+    assert probe(task.simulators[0], Domain(task).uniform, 100).settable
 
 
 def test_taxis_mild_simulator_lacks_one_wall():
@@ -123,7 +124,7 @@ def test_mistakes_are_named(monkeypatch):
     with pytest.raises(InputError, match="large"):
         suite_task("cartpole", "larg")
     monkeypatch.setattr(suite, "find_spec", lambda name: None)
-    with pytest.raises(InputError, match=r"pip install .gymnasium\[box2d\]"):
+    with pytest.raises(InputError, match=r"pip install .\.\[box2d\]"):
         suite_task("lunar_lander", "mild")
 
 

@@ -1,5 +1,7 @@
 import gzip
+import json
 import random
+import sys
 
 import gymnasium as gym
 import numpy as np
@@ -178,3 +180,25 @@ def test_the_published_source_samples_need_no_options(public_data):
     found, frame = read_transitions(path), pd.read_csv(path)
     assert np.allclose(found.next_observations, frame[["next_storage", "next_day"]])
     assert np.allclose(found.rewards, frame["reward"])
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_a_minari_dataset_keeps_its_spaces_and_imports_nothing(tmp_path, monkeypatch):
+    minari = pytest.importorskip("minari")
+    from minari.data_collector import EpisodeBuffer
+
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
+    episode = {"actions": [1, 2], "rewards": [0, 1], "terminations": [False, True], "truncations": [False] * 2}
+    buffer = EpisodeBuffer(observations=[0, 4, 5], **episode)
+    minari.create_dataset_from_buffers("lake-v0", [buffer], env=gym.make("FrozenLake-v1"))
+    task = mftorch.Task(target=tmp_path / "lake-v0")
+    assert (task.observations.space, len(task.actions)) == (gym.spaces.Discrete(16), 4)
+
+    (tmp_path / "named_lake.py").write_text("from gymnasium.envs.toy_text import FrozenLakeEnv\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    facts = json.loads((path := tmp_path / "lake-v0" / "data" / "metadata.json").read_text())
+    del facts["observation_space"]
+    facts["env_spec"] = json.dumps(json.loads(facts["env_spec"]) | {"entry_point": "named_lake:FrozenLakeEnv"})
+    path.write_text(json.dumps(facts))
+    assert read_transitions(tmp_path / "lake-v0").rewards.tolist() == [0, 1]
+    assert "named_lake" not in sys.modules

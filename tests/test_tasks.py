@@ -1,6 +1,7 @@
 import gymnasium as gym
 import numpy as np
 import pytest
+import torch
 from gymnasium import spaces
 from worlds import LEARNERS, Counted, Line, line_task, logs, quick
 
@@ -115,27 +116,20 @@ def test_a_reused_observation_array_is_copied():
     assert np.abs(samples.next_states - samples.states) == pytest.approx(0.001)
 
 
-def test_a_simulator_that_ignores_the_state_is_refused_before_any_step():
-    class Deaf(Line):
-        def reset(self, *, seed=None, options=None):
-            return super().reset(seed=seed)
-
-    plant = Line()
-    with pytest.raises(InputError, match="ignores the requested state"):
-        mftorch.MFMC(Task(plant, Deaf())).learn(episodes=1)
-    assert plant.steps == 0
-    # As a source, it is simply played from its own starts.
-    learner = quick(mftorch.IWFQI, Task(plant, sources=[mftorch.Rollout(Deaf(), steps=100)], gamma=0.5)).fit()
-    assert learner.ledger.low_steps == 100
-
-
 @pytest.mark.parametrize(
     ("make", "message"),
     [
         (lambda plant: Task(plant, "CartPole-v1"), r"observation space Box of shape \(4,\).*state_map"),
         (lambda plant: Task(plant, Bandit(plant.observation_space, spaces.Discrete(3), None)), "action space"),
         (lambda plant: Task(plant, plant), "high-fidelity environment itself"),
-        (lambda plant: Task("Pendulum-v1"), "action_levels"),
+        (lambda plant: mftorch.RBT(Task("Pendulum-v1")), "action_levels"),
+        (lambda plant: Task(Bandit(spaces.Discrete(2), spaces.Box(-np.inf, 1), None)), "no bounds"),
+        (lambda plant: Task(Bandit(spaces.Discrete(2), spaces.Box(0, 1, (21,)), None)), "the limit is 20"),
+        (lambda plant: mftorch.MFMC(Task(plant, Line()), solver="ppo").learn(1), "cannot learn a list of actions"),
+        (lambda plant: mftorch.MFMC(Task(plant, Line()), solver="table").learn(1), "not all discrete"),
+        (lambda plant: mftorch.MFMC(Task(plant, Line()), solver="fited"), "Did you mean 'fitted'"),
+        (lambda plant: mftorch.MFMC(Task(plant, sources=[logs(Line(), 9)])).learn(1), "only sources"),
+        (lambda plant: mftorch.PaperIWFQI(Task(plant, Line())).learn(1), "only simulators"),
         (lambda plant: Task("CartPol-v1"), "Cannot make high 'CartPol-v1'"),
         (lambda plant: Task(plant, gamma=1.5), "gamma must be a number from 0 to 1"),
         (lambda plant: Task(plant, sources=["absent.csv"]), "absent.csv"),
@@ -202,3 +196,48 @@ def test_one_observation_is_checked_like_a_batch(size, wrong):
     codec = Task(observation_space=spaces.Box(-1, 1, (size,)), action_space=spaces.Discrete(2)).observations
     with pytest.raises(InputError, match=r"at index \[1\]"):
         codec.encode(np.r_[0, wrong, np.zeros(size - 2)])
+
+
+@pytest.mark.parametrize("wrapper", [gym.wrappers.NormalizeObservation, gym.wrappers.NormalizeReward])
+def test_a_wrapper_whose_statistics_drift_is_refused_by_name(wrapper):
+    for parts in ((gym.wrappers.TimeLimit(wrapper(Line()), 5),), (Line(), wrapper(Line()))):
+        with pytest.raises(InputError, match=wrapper.__name__):
+            Task(*parts)
+
+
+def test_a_long_episode_is_scored_to_its_own_end():
+    year = Bandit(spaces.Discrete(1), spaces.Discrete(2), lambda *_: 1)
+    year.limit, year.start = 12_000, int
+    assert mftorch.FQI(Task(year)).learn(steps=10).evaluate(1) == [12_000]
+
+
+@pytest.mark.parametrize(
+    ("space", "levels"),
+    [
+        (spaces.Box(0, 5, (1,), np.int64), 3),
+        (spaces.MultiDiscrete([2, 2], np.int32), None),
+        (spaces.Box(0, 1, (1,), np.float32), np.int64(3)),
+    ],
+)
+def test_actions_lie_in_their_space_also_after_loading(space, levels, tmp_path):
+    learner = mftorch.FQI(Task(Bandit(spaces.Discrete(2), space, lambda _, a: a.sum()), action_levels=levels)).learn(4)
+    learner.save(tmp_path / "policy.pt")
+    best = mftorch.load(tmp_path / "policy.pt").predict(0)
+    assert space.contains(best) and (best == (space.nvec - 1 if levels is None else space.high)).all()
+    assert len(learner.observe(mftorch.Transitions([0], [best], [1.0], [1], [0])).target) == 41
+
+
+@pytest.mark.parametrize("reset", [lambda self: np.zeros(1), lambda self, **_: np.zeros(1)])
+def test_a_reset_of_the_old_gym_is_named(reset):
+    with pytest.raises(InputError, match="reset"):
+        mftorch.FQI(Task(type("Old", (Line,), {"reset": reset})())).learn(1)
+
+
+def test_learning_works_inside_inference_mode():
+    with torch.inference_mode():
+        assert Line().solved_by(quick(mftorch.MFMC, line_task()).fit())
+
+
+def test_the_limit_on_rows_holds_for_a_rollout():
+    with pytest.raises(InputError, match="the limit is 5,000,000"):
+        Task(Line(), sources=[mftorch.Rollout(Line, steps=5_000_001)])

@@ -128,3 +128,15 @@ def test_a_script_needs_no_main_guard_and_leaves_no_worker_behind(tmp_path):
     )
     result = subprocess.run([sys.executable, "script.py"], cwd=tmp_path, capture_output=True, text=True)
     assert (result.stdout, result.stderr, len(list((tmp_path / "closed").iterdir()))) == ("once\n", "", 2)
+
+
+def test_a_worker_may_start_a_process_of_its_own():
+    def make():
+        (solver := multiprocessing.get_context("spawn").Process(target=int)).start()
+        solver.join()
+        return Line(noise=0)
+
+    task = Task(Line(), make, workers=2)
+    moved = task.simulators[0].sample(np.zeros((2, 1)), np.arange(2), np.random.default_rng(0))
+    assert moved.next_states.ravel().tolist() == [-0.2, 0.2]
+    task.close()

@@ -9,9 +9,9 @@ import mftorch
 
 def quick(kind, task, **settings):
     """A learner with a small network and few cheap steps."""
-    small = {"low_steps": 1500} if issubclass(kind, mftorch.MFMC) else {}
+    small = {"low_steps": 1500} if hasattr(kind.Settings, "low_steps") else {}
     small |= {"fill": 1500} if issubclass(kind, mftorch.FQI) else {}
-    return kind(task, q=settings.pop("q", None) or mftorch.Network(steps=15, width=16, centres=40), **small | settings)
+    return kind(task, q=settings.pop("q", None) or mftorch.Auto(steps=15, width=16, centres=40), **small | settings)
 
 
 class Counted(gym.Env):
@@ -124,3 +124,49 @@ class Boiler(Counted):
 def boiler_task(**changes):
     parts = {"observation_names": ["temperature", "level"], "periodic": {"temperature": 400}, "gamma": 0.5}
     return mftorch.Task(Boiler(), **parts | changes)
+
+
+class Slider(Counted):
+    """Bring x to `goal` by pushes from -2 to 2, of which each moves it `gain` times as far. Effort costs a little."""
+
+    observation_space, action_space = spaces.Box(-4, 4, (1,), np.float64), spaces.Box(-2, 2, (1,), np.float32)
+    limit = 5
+
+    def __init__(self, gain=0.5, goal=0.0, drift=0.0, noise=0.02):
+        self.gain, self.goal, self.drift, self.noise = gain, goal, drift, noise
+
+    def start(self):
+        return self.np_random.uniform(-1, 1, 1)
+
+    def move(self, state, action):
+        x = min(max(state[0] + self.gain * action[0] + self.drift + self.noise * self.np_random.normal(), -4), 4)
+        return np.array([x]), -((x - self.goal) ** 2) - 0.1 * action[0] ** 2, False
+
+    def riccati(self, gamma):
+        """With no drift and the goal at 0, the value is -p x² and the best push is -k x."""
+        p = 0.0
+        for _ in range(200):
+            weight = 1 + gamma * p
+            k = weight * self.gain / (weight * self.gain**2 + 0.1)
+            p = weight * (1 - self.gain * k) ** 2 + 0.1 * k**2
+        return p, k
+
+
+def unsettable(kind):
+    """The same environment, with a reset that takes no notice of a requested state."""
+
+    class Unsettable(kind):
+        def reset(self, *, seed=None, options=None):
+            return super().reset(seed=seed)
+
+    return Unsettable
+
+
+def score(env, policy, episodes=20):
+    total = 0.0
+    for seed in range(episodes):
+        observation, ended = env.reset(seed=10**6 + seed)[0], False
+        while not ended:
+            observation, reward, *flags, _ = env.step(policy(observation))
+            total, ended = total + reward, any(flags)
+    return total / episodes

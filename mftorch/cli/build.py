@@ -16,9 +16,9 @@ from mftorch.errors import InputError, MftorchError, suggestion
 from mftorch.learners.base import Learner
 from mftorch.learners.baselines import CheapOnly, FineTuned, Pooled
 from mftorch.learners.mc import MC
-from mftorch.learners.rollouts import sources_of
-from mftorch.settings import LearnerSettings
+from mftorch.settings import BaselineSettings
 from mftorch.tasks.task import Task
+from mftorch.transfer.source_samples import sources_of
 
 # Options that hold code, which a config gives as an import path
 _CODE = ("_target_", "state_map", "action_mask", "network")
@@ -40,7 +40,8 @@ def build_learner(config: DictConfig, home: str) -> Learner:
     learner.conceal = partial(masked, config=config)
     if method not in BASELINES:
         return learner
-    shared = {item.name: getattr(learner.settings, item.name) for item in fields(LearnerSettings)}
+    names = {item.name for item in fields(BaselineSettings)} & vars(learner.settings).keys()
+    shared = {name: getattr(learner.settings, name) for name in names if getattr(learner.settings, name) != "table"}
     simulator = isinstance(learner, MC) or not sources_of(task)
     return BASELINES[method](task, simulator=simulator, **common, **shared)
 

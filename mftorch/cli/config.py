@@ -10,6 +10,7 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass, fields, replace
 from difflib import get_close_matches
 from pathlib import Path
+from tempfile import TemporaryFile
 from typing import Any
 
 import hydra
@@ -136,7 +137,7 @@ def launch(job: Callable[[DictConfig], Any], arguments: list[str] | Line) -> Non
     """Let Hydra compose the command line and call `job` with each config."""
     line, flags = (arguments, []) if isinstance(arguments, Line) else Line.parse(arguments)
     if not flags:
-        line.compose()
+        _require_folder(line.compose(with_hydra=True), line.multirun)
         folder = [] if line.folder is None else ["--config-dir", str(line.folder)]
         arguments = [*folder, "--config-name", line.name, *["--multirun"] * line.multirun, *line.overrides]
     assert isinstance(arguments, list)
@@ -151,6 +152,19 @@ def launch(job: Callable[[DictConfig], Any], arguments: list[str] | Line) -> Non
         hydra.main(str(CONF), "config", version_base="1.3")(checked_job)()
     finally:
         sys.argv = original
+
+
+def _require_folder(config: DictConfig, multirun: bool) -> None:
+    """Hydra makes a run's folder before the job starts, and would answer a failure with a traceback."""
+    node: Any = config.hydra.sweep if multirun else config.hydra.run
+    with suppress(OmegaConfBaseException):  # it may be named after what only the job knows
+        folder, raw = Path(str(node.dir)).absolute(), str(OmegaConf.to_container(node, resolve=False)["dir"])  # type: ignore[call-overload,index]
+        try:
+            (folder.parent if "${" in raw else folder).mkdir(parents=True, exist_ok=True)
+            with TemporaryFile(dir=folder.parent if "${" in raw else folder):
+                pass
+        except OSError as error:
+            raise InputError(f"Cannot make the folder {folder}: {error.strerror}.") from None
 
 
 def options_of(target: object) -> type[settings.Options] | None:

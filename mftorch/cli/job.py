@@ -97,6 +97,12 @@ def _differ(now: Any, saved: Any) -> bool:
     if not (isinstance(now, dict) and isinstance(saved, dict)):
         return now != saved
     kind = options_of(now.get("_target_"))
+    # Three defaults have changed since the first release.
+    if (now.get("_target_"), saved.get("_target_")) == ("mftorch.Auto", "mftorch.Network"):
+        saved = saved | {"_target_": "mftorch.Auto"}
+        saved |= {"width": None} if (now["width"], saved["width"]) == (None, 96) else {}
+    if "solver" not in saved and (now.get("low_steps", 0), saved.get("low_steps")) == (None, 20_000):
+        saved = saved | {"low_steps": None}
     return now != dict.fromkeys(now) | (asdict(kind()) if kind else {}) | saved
 
 
@@ -116,10 +122,14 @@ def result_text(summary: dict[str, Any], folder: Path) -> str:
         lines["Share of weight"] = ", ".join(f"{name} {share:.0%}" for name, share in summary["shares"].items())
     elif summary["low_steps"]:
         lines["Cheap data"] = f"{summary['low_steps']:,} simulator steps"
+    if chosen := summary.get("chosen"):
+        judged = "" if summary["simulated_return"] is None else f", simulated return {summary['simulated_return']:.5g}"
+        options = " ".join(f"learner.{name}={value}" for name, value in chosen.items())
+        lines["Solver"] = f"{chosen['solver']}{judged}; {options} repeats this choice"
     if control := summary["control_variate"]:
-        lines["Simulator"] = (
-            f"trust {control['trust']:.0%}, variance of the returns times {control['variance_ratio']:.2f}"
-        )
+        lines["Simulator"] = f"trust {control['trust']:.0%}"
+        if "variance_ratio" in control:
+            lines["Simulator"] += f", variance of the returns times {control['variance_ratio']:.2f}"
     if aside := summary["set_aside"]:
         lines["Set aside"] = (
             f"{', '.join(aside)}: misleading, so the last fit did not rely on {'them' if aside[1:] else 'it'}"

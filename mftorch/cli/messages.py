@@ -21,6 +21,10 @@ def plain_messages() -> Iterator[None]:
     warnings.formatwarning = short
     try:
         yield
+        sys.stdout.flush()
+    except BrokenPipeError:  # as with `mftorch --help | head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(1)
     except MftorchError as error:
         if os.environ.get("HYDRA_FULL_ERROR") == "1":
             raise

@@ -10,6 +10,9 @@ from omegaconf import DictConfig, OmegaConf
 from mftorch.cli.config import Line, launch, quoted
 from mftorch.errors import InputError, MftorchError
 from mftorch.experiments.folder import SWEEP, locked, read_json, write_json
+from mftorch.settings import checked
+
+_LONGEST_LOCAL_MINUTES = 365 * 24 * 60
 
 
 def sweep(line: Line, facts: dict[str, Any] | None = None) -> Path:
@@ -25,6 +28,8 @@ def sweep(line: Line, facts: dict[str, Any] | None = None) -> Path:
         f"hydra.job.config.override_dirname.exclude_keys=[{fixed}]",
         "hydra.hydra_logging.root.level=WARNING",
     )
+    if str(config.hydra.launcher._target_).endswith("submitit_launcher.LocalLauncher"):
+        line = line.plus(*_local_limits(line, config))
     with locked(folder):
         swept = [override.get_key_element() for override in overrides if override.is_sweep_override()]
         record = {"command": command, "swept": swept, "launched": False, "finished": False} | (facts or {})
@@ -32,6 +37,16 @@ def sweep(line: Line, facts: dict[str, Any] | None = None) -> Path:
         launch(_job, line)
         write_json(folder / SWEEP, record | {"launched": True, "finished": not _failures(folder)})
     return folder
+
+
+def _local_limits(line: Line, config: DictConfig) -> list[str]:
+    """Left alone, submitit would start every job at once, and end each after an hour."""
+    from joblib import cpu_count
+
+    limits = {"hydra.launcher.timeout_min": _LONGEST_LOCAL_MINUTES}
+    if "max_batch_size" in config.hydra.sweeper:
+        limits["hydra.sweeper.max_batch_size"] = max(1, cpu_count() // checked("threads", config.threads, int, 1))
+    return [f"{key}={value}" for key, value in limits.items() if not line.sets(key)]
 
 
 def require_complete(folder: Path) -> None:

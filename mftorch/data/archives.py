@@ -37,10 +37,13 @@ def minari_data(path: Path) -> Path | None:
 def read_minari(folder: Path) -> Transitions:
     try:
         from minari import MinariDataset
+        from minari.dataset.minari_storage import MinariStorage
     except ImportError:
         raise InputError(f"{folder} needs Minari: pip install '.[minari]' in mftorch's folder") from None
     try:
-        dataset = MinariDataset(folder)
+        facts = MinariStorage.read_raw_metadata(folder)
+        declared = {"observation_space", "action_space"} <= facts.keys()
+        dataset = MinariDataset(folder if declared else _storage_of_arrays(folder, facts["data_format"]))
         episodes = list(dataset.iterate_episodes())
     except Exception as error:
         raise InputError(f"Cannot read the Minari dataset {folder}: {error!r}") from None
@@ -56,7 +59,17 @@ def read_minari(folder: Path) -> Transitions:
         "truncated": _joined([episode.truncations for episode in episodes]),
         "episode": np.repeat(np.arange(len(episodes)), [len(episode) for episode in episodes]),
     }
+    if declared:
+        fields |= {"observation_space": dataset.observation_space, "action_space": dataset.action_space}
     return _checked(folder, fields, dataset.id.rpartition("/")[2])
+
+
+def _storage_of_arrays(folder: Path, form: str) -> Any:
+    """Where the spaces are not stored, Minari would import and run the environment that the dataset names."""
+    from gymnasium.spaces import Box
+    from minari.dataset._storages import get_minari_storage
+
+    return get_minari_storage(form)(folder, Box(-np.inf, np.inf, (1,)), Box(-np.inf, np.inf, (1,)))
 
 
 def _joined(parts: list[Any], rows: slice = slice(None)) -> Any:

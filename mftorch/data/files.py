@@ -17,17 +17,35 @@ def require_version(path: Path, found: object, known: int) -> None:
         raise InputError(f"{path} has format version {found}; this mftorch reads up to {known}. Upgrade it.")
 
 
+def sync_folder(folder: Path) -> None:
+    """Put a folder's list of names on disk. Windows and some network file systems cannot, and need not."""
+    with suppress(OSError):
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+def make_folder(folder: Path) -> None:
+    if not folder.is_dir():
+        make_folder(folder.parent)
+        folder.mkdir(exist_ok=True)
+        sync_folder(folder.parent)
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
     """A new file that takes the place of `path` once it is complete and on disk."""
     partial = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
+        make_folder(path.parent)
         with partial.open("wb") as file:
             yield file
             file.flush()
             os.fsync(file.fileno())
         partial.replace(path)
+        sync_folder(path.parent)
     except OSError as error:
         raise MftorchError(f"Cannot write {path}: {error.strerror or error}. Any earlier version is intact.") from None
     finally:

@@ -4,7 +4,7 @@ import json
 import os
 import zlib
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,36 +21,37 @@ _MAGIC = b"mftorch journal "
 class Journal:
     """Appends to the journal at `path`, which is started if there is none.
 
-    `columns` names the state's columns, `actions` lists the environment's own values, and `first_step` is the
-    number of steps that came before a new journal's first.
+    `columns` names the state's columns. `actions` lists the environment's own values, or holds the bounds and the
+    shape of continuous ones. `first_step` is the number of steps that came before a new journal's first.
     """
 
-    def __init__(self, path: Path, columns: tuple[str, ...], actions: np.ndarray, first_step: int):
+    def __init__(self, path: Path, columns: tuple[str, ...], actions: Any, first_step: int):
         if not path.exists():
-            facts = {"version": VERSION, "columns": columns, "actions": actions.tolist(), "first_step": first_step}
+            facts = {"version": VERSION, "columns": columns, "actions": actions, "first_step": first_step}
             text = json.dumps(facts).encode()
             with replacing(path) as file:
                 file.write(b"%s%08x %s\n" % (_MAGIC, zlib.crc32(text), text))
         self.path = path
         header, records, self._end = _read(path)
-        if len(header["columns"]) != len(columns) or not np.array_equal(header["actions"], actions):
+        if len(header["columns"]) != len(columns) or header["actions"] != actions:
             raise InputError(f"{path} was written for other states or actions than this task's.")
-        self.steps = header["first_step"] + len(records)
+        self.steps = header["first_step"] + int(_stepped(records).sum())
         self._record = np.zeros(1, records.dtype)
         self._file = path.open("r+b", buffering=0)
 
     def append(self, step: Any, first: bool, seconds: float) -> None:
-        """`first` marks the start of an episode. A torn record at the end of the file is overwritten."""
-        fields = (
-            step.state,
-            step.action,
-            step.reward,
-            step.next_state,
-            step.terminated,
-            first,
-            seconds,
-            step.behaviour,
-        )
+        """`first` marks the start of an episode."""
+        outcome = (step.reward, step.next_state, step.terminated)
+        self._write((step.state, step.action, *outcome, first, seconds, step.behaviour))
+        self.steps += 1
+
+    def append_failure(self, stepped: bool, seconds: float) -> None:
+        """A step that gave no usable result or, unless `stepped`, a reset that gave none."""
+        self._write((0, 0, np.nan, 0, not stepped, False, seconds, 0))
+        self.steps += stepped
+
+    def _write(self, fields: tuple[Any, ...]) -> None:
+        """A torn record at the end of the file is overwritten."""
         self._record[0] = (*fields, 0)
         self._record["checksum"] = zlib.crc32(self._record.tobytes()[:-4])
         try:
@@ -62,42 +63,58 @@ class Journal:
         except OSError as error:
             raise MftorchError(f"Cannot write {self.path}: {error.strerror}. The earlier steps are intact.") from None
         self._end += self._record.nbytes
-        self.steps += 1
 
     def close(self) -> None:
         self._file.close()
 
 
-def steps_after(path: Path, done: int) -> tuple[Samples, np.ndarray]:
-    """The journal's steps that follow the first `done` of the run, and the seconds that each took."""
+class Entry(NamedTuple):
+    """What the ledger needs of a record."""
+
+    good: bool
+    stepped: bool
+    first: bool
+    seconds: float
+
+
+def steps_after(path: Path, done: int) -> tuple[Samples, list[Entry]]:
+    """The samples among the records that follow the first `done` steps of the run, and all those records."""
     header, records, _ = _read(path)
     if header["first_step"] > done:
         raise InputError(f"{path} starts at step {header['first_step']:,}, after the checkpoint's {done:,}.")
-    records = records[done - header["first_step"] :]
-    return _samples(records), records["seconds"].copy()
+    stepped = _stepped(records)
+    records = records[header["first_step"] + stepped.cumsum() - stepped >= done]
+    columns = (np.isfinite(records["reward"]), _stepped(records), records["first"], records["seconds"])
+    return _samples(records), list(map(Entry, *(column.tolist() for column in columns)))
 
 
 def read_journal(path: Path) -> Transitions:
     """The steps in a journal, or in a run folder's."""
     name, path = (path.name, path / JOURNAL) if path.is_dir() else (path.stem, path)
     header, records, _ = _read(path)
-    samples = _samples(records)
+    samples, actions = _samples(records), header["actions"]
+    listed = isinstance(actions, list)
     return Transitions(
         samples.states,
-        np.array(header["actions"])[samples.actions],
+        np.array(actions)[samples.actions] if listed else samples.actions.reshape(-1, *actions["shape"]),
         samples.rewards,
         samples.next_states,
         samples.terminated,
         truncated=samples.last & (samples.terminated == 0),
         episode=samples.episode,
-        action_probabilities=samples.behaviour,
+        action_probabilities=samples.behaviour if listed else None,
         name=name,
         columns=tuple(header["columns"]),
         by_sorted_keys=header["version"] == 1,
     )
 
 
+def _stepped(records: np.ndarray) -> np.ndarray:
+    return np.isfinite(records["reward"]) | ~records["terminated"]
+
+
 def _samples(records: np.ndarray) -> Samples:
+    records = records[np.isfinite(records["reward"])]
     states, actions, rewards, next_states, behaviour = (
         records[name].copy() for name in ("state", "action", "reward", "next_state", "behaviour")
     )
@@ -117,16 +134,17 @@ def _read(path: Path) -> tuple[dict[str, Any], np.ndarray, int]:
     header = json.loads(text)
     require_version(path, header["version"], VERSION)
     state = ("<f8", (len(header["columns"]),))
+    parts = len(header["actions"]["low"]) if isinstance(header["actions"], dict) else 0
     layout = np.dtype(
         [
             ("state", *state),
-            ("action", "<i8"),
+            ("action", "<f8", (parts,)) if parts else ("action", "<i8"),
             ("reward", "<f8"),
             ("next_state", *state),
             ("terminated", "?"),
             ("first", "?"),
             ("seconds", "<f8"),
-            ("behaviour", "<f8", (len(header["actions"]),)),
+            ("behaviour", "<f8", (2 * parts or len(header["actions"]),)),
             ("checksum", "<u4"),
         ]
     )

@@ -6,18 +6,21 @@ from typing import Any
 
 import numpy as np
 
+from mftorch.data.layout import Layout
+
 
 @dataclass(frozen=True)
 class Samples:
-    """N encoded transitions: states are float64 rows, and actions are indices from 0."""
+    """N encoded transitions: states are float64 rows, and actions are indices from 0 or, if continuous, rows too."""
 
     states: np.ndarray  # (N, D)
-    actions: np.ndarray  # (N,)
+    actions: np.ndarray  # (N,) or (N, K)
     rewards: np.ndarray  # (N,)
     next_states: np.ndarray  # (N, D)
     terminated: np.ndarray  # (N,) from 0 to 1; a corrected sample may hold a probability
     last: np.ndarray  # (N,) true where the next row does not continue this one
-    behaviour: np.ndarray | None = None  # (N, A) the acting policy's probabilities, where known
+    behaviour: np.ndarray | None = None  # the acting policy's (N, A) probabilities or (N, 2 K) moments, where known
+    rare: np.ndarray | None = None  # (N,) true for a rare event, such as a large loss, where those were looked for
 
     @classmethod
     def independent(
@@ -45,6 +48,8 @@ class Samples:
     def join(cls, parts: Sequence["Samples"]) -> "Samples":
         """The rows of all parts in order. The behaviour is kept only if every row has one."""
         parts = [part for part in parts if len(part)] or parts[:1]
+        if any(part.rare is not None for part in parts):
+            parts = [replace(part, rare=np.zeros(len(part), bool)) if part.rare is None else part for part in parts]
         columns = ([getattr(part, field.name) for part in parts] for field in fields(cls))
         joined: list[Any] = [None if any(x is None for x in c) else np.concatenate(c) for c in columns]
         return cls(*joined)
@@ -59,6 +64,10 @@ class Samples:
 
     def arrays(self) -> dict[str, np.ndarray]:
         return {name: values for name, values in vars(self).items() if values is not None}
+
+    def outcomes(self, layout: Layout) -> np.ndarray:
+        """(N, 2 + D) each step's reward, its ending, and the change of each column."""
+        return np.c_[self.rewards, self.terminated, layout.difference(self.next_states, self.states)]
 
     @property
     def first_states(self) -> np.ndarray:

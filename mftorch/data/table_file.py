@@ -159,7 +159,7 @@ class TableFile:
         frame.columns, frame.index = self._keys(frame.columns), frame.index + 1
         if not set(self.required) <= set(frame.columns):
             raise self._refuse(list(frame.columns))
-        return frame.apply(lambda cells: _trimmed(cells) if cells.dtype.kind == "O" else cells)
+        return frame.apply(_as_written)
 
     def _text(self, path: Path) -> "pd.DataFrame":
         import pandas as pd
@@ -218,6 +218,19 @@ class TableFile:
                     return number, names
                 nearest = max(nearest, names, key=lambda found: len(set(self.required) & set(found)))
         raise self._refuse(nearest)
+
+
+def _as_written(cells: "pd.Series") -> "pd.Series":
+    """A typed column as a CSV file of it would read. There a float32 -999.9 is -999.9, and not -999.9000244."""
+    import pandas as pd
+    import pyarrow as pa
+
+    if cells.dtype.kind in "OU":
+        return _trimmed(cells)
+    if cells.dtype.kind == "f" and getattr(cells.dtype, "itemsize", 8) < 8:
+        shortest = pa.array(cells.to_numpy(np.float32, na_value=np.nan)).cast(pa.string())
+        return pd.Series(shortest.cast(pa.float64()).to_numpy(), cells.index)
+    return cells
 
 
 def _trimmed(cells: "pd.Series") -> "pd.Series":

@@ -10,7 +10,7 @@ from scipy.sparse import csr_array
 from mftorch.data.labels import Labels
 from mftorch.data.samples import Samples
 
-_COLUMNS = ("pairs", "outcomes", "counts", "rewards", "scatter")
+_COLUMNS = ("pairs", "outcomes", "counts", "rewards", "scatter", "skew")
 
 
 @dataclass(frozen=True)
@@ -24,6 +24,7 @@ class Tally:
     counts: np.ndarray
     rewards: np.ndarray  # their mean
     scatter: np.ndarray  # their sum of squares around it
+    skew: np.ndarray  # and of cubes
 
     @classmethod
     def rows(cls, samples: Samples, labels: Labels, actions: int) -> "Tally":
@@ -31,7 +32,7 @@ class Tally:
         pairs = labels.numbers(samples.states) * actions + samples.actions
         outcomes = labels.numbers(samples.next_states) + labels.count * (samples.terminated > 0.5)
         ones = np.ones(len(samples))
-        return cls((labels.count, actions), pairs, outcomes, ones, samples.rewards.astype(float), 0 * ones)
+        return cls((labels.count, actions), pairs, outcomes, ones, samples.rewards.astype(float), 0 * ones, 0 * ones)
 
     @classmethod
     def of(cls, samples: Samples, labels: Labels, actions: int) -> "Tally":
@@ -52,8 +53,10 @@ class Tally:
         entry, first = new.cumsum() - 1, whole[np.flatnonzero(new)]
         counts, gaps = np.bincount(entry, whole.counts), whole.rewards - first.rewards[entry]
         shift = np.bincount(entry, whole.counts * gaps) / counts
-        scatter = np.bincount(entry, whole.scatter + whole.counts * (gaps - shift[entry]) ** 2)
-        return replace(first, counts=counts, rewards=first.rewards + shift, scatter=scatter)
+        off = gaps - shift[entry]
+        scatter = np.bincount(entry, whole.scatter + whole.counts * off * off)
+        skew = np.bincount(entry, whole.skew + off * (3 * whole.scatter + whole.counts * off * off))
+        return replace(first, counts=counts, rewards=first.rewards + shift, scatter=scatter, skew=skew)
 
     def __len__(self) -> int:
         return len(self.pairs)

@@ -43,6 +43,8 @@ def read_times(table: TableFile, name: str, spelling: str | None = None) -> Time
 
     cells = table.frame[name]
     if cells.dtype.kind == "M":
+        if isinstance(cells.dtype, pd.ArrowDtype):
+            cells = cells.array.__arrow_array__().to_pandas(date_as_object=False).set_axis(cells.index)
         table.require(cells.notna().to_numpy() | table.absent(name), name, "a time")
         return Times(_seconds(pd.to_datetime(cells, utc=True)), _seconds(cells.dt.tz_localize(None)), True)
     if spelling in _COUNTS:
@@ -137,8 +139,9 @@ def period_rows(clock: np.ndarray, period: Sequence[Any], dated: bool) -> np.nda
             try:
                 if not re.match(r"\d{4}(-|$)", str(edge)):
                     raise ValueError("write it as year-month-day")
-                limit = getattr(pd.Period(str(edge)), "end_time" if last else "start_time").timestamp()
+                # The next period's start, because a float would round this one's last instant up to it.
+                limit = (pd.Period(str(edge)) + int(last)).start_time.timestamp()
             except ValueError as error:
                 raise InputError(f"Cannot read the time {edge!r}: {error}.") from None
-        inside &= clock <= limit if last else clock >= limit
+        inside &= clock >= limit if not last else clock < limit if dated else clock <= limit
     return inside

@@ -34,6 +34,8 @@ class Transitions:
     name: str | None = None
     columns: tuple[str, ...] | None = None
     periodic: dict[str, float] | None = None
+    observation_space: Any = None  # where the data set declares them; a task with no environment then takes them
+    action_space: Any = None
     # A journal holds a Dict's parts by sorted key. Version 1 did so whatever order its names were in.
     by_sorted_keys: bool = False
 

@@ -149,7 +149,7 @@ def suite_env(name: str, gap: str = "perfect") -> gym.Env:
     require_choice("name", name, NAMES)
     require_choice("gap", gap, GAPS)
     if name == "lunar_lander" and not (find_spec("Box2D") and find_spec("pygame")):
-        raise InputError('lunar_lander needs Box2D, which mftorch does not install: pip install "gymnasium[box2d]"')
+        raise InputError('lunar_lander needs Box2D, which is an extra: pip install ".[box2d]" in mftorch\'s folder')
     family = _FAMILIES[name]
     if gap == "noise":
         return Noise(gym.make(family.id), family.rewards)
@@ -157,8 +157,7 @@ def suite_env(name: str, gap: str = "perfect") -> gym.Env:
 
 
 def suite_task(name: str = "cartpole", gap: str = "mild", **changes: Any) -> Task:
-    """LunarLander cannot start from a chosen state, so its simulator is a source, for IW-FQI alone."""
-    cheap = {"sources" if name == "lunar_lander" else "low": suite_env(name, gap)}
+    """A pair of the suite. Its simulator is given as a factory, so that the solver can step many copies."""
     levels = TORQUE_LEVELS if name == "pendulum" else None
     parts = {"high": suite_env(name), "action_levels": levels, "gamma": 0.99, "score": "total", "eval_episodes": 20}
-    return _task(changes, **parts, **cheap)
+    return _task(changes, **parts, low=partial(suite_env, name, gap))

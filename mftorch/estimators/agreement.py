@@ -7,12 +7,13 @@ from scipy import stats
 
 from mftorch.estimators.control_variates import correlation
 
+_NEGLIGIBLE = 0.01
 _CHANCE = 0.002  # of taking noise for a gap, in each test
 
 
 class Gap(NamedTuple):
     excess: np.ndarray  # (N,) how much further each real outcome is from the draws than they are from each other
-    share: float  # its mean, as a share of the distance between the real outcomes of unrelated steps
+    share: float  # its mean, as a share of the distance between the real outcomes of unrelated steps, if any
     clear: bool  # it is beyond chance
     follows: bool  # the draws are right on most steps, or rise and fall with the real outcomes
 
@@ -33,10 +34,11 @@ def gap(real: np.ndarray, draws: np.ndarray, labels: bool = False) -> Gap:
     # What is constant in reality has no spread of its own, so a gap in it is measured against its size.
     constant = unrelated <= 1e-9 * np.abs(real).max()
     scale = max(np.abs(real).max() if constant else unrelated, size)
-    share = float(size / scale) if scale > 0 else 0.0
+    capped = float(size / scale) if scale > 0 else 0.0
+    share = float(size / unrelated) if not constant else np.inf if capped > _NEGLIGIBLE else capped
     mostly_right = bool(np.median(np.abs(excess)) <= 0.25 * scale)
     if labels or constant:
-        return Gap(excess, share, clear, mostly_right or share < 0.5 or not labels)
+        return Gap(excess, share, clear, mostly_right or capped < 0.5 or not labels)
     # Noise limits the correlation even for a perfect simulator, which is what one of its own draws shows.
     means = draws[:, 1:].mean(1)
     found, best = correlation(real, means), correlation(draws[:, 0], means)

@@ -12,16 +12,18 @@ def contradictions(
     predicted: np.ndarray,
     noise: np.ndarray,
     variance: np.ndarray,
+    coordinates: np.ndarray | None = None,
 ) -> np.ndarray:
     """(2,) whether its rewards, and whether its transitions, are reversed or are noise.
 
     Args:
         real: (N, B) the outcomes of the real steps; column 0 is the reward.
         inputs: (N, P) their standardised states.
-        actions: (N,)
+        actions: (N,) the place of the action taken among the A.
         predicted: (N, A, B) the cheap data's mean outcome of every action in those states.
         noise: (B,) its noise variance.
         variance: (B,) the whole variance of its outcomes.
+        coordinates: (N, K) of the actions taken, where they are not labels.
     """
     if len(real) < _LEAST_ROWS:
         return np.zeros(2, bool)
@@ -33,7 +35,7 @@ def contradictions(
     action_agreement = _correlation(_unexplained(real, plain), _unexplained(effect, plain))
     acts = effect.var(0) > 0.01 * np.maximum(taken.var(0), noise)
     backwards = acts & _surely_negative(action_agreement, len(real) - plain.shape[1])
-    with_actions = np.c_[plain, actions[:, None] == np.unique(actions)[1:]]
+    with_actions = np.c_[plain, actions[:, None] == np.unique(actions)[1:] if coordinates is None else coordinates]
     spare = max(len(real) - with_actions.shape[1], 1)
     real_noise = (_unexplained(real, with_actions) ** 2).sum(0) / spare
     noisy = (noise > 0.2 * variance) & (noise > 4 * real_noise) & (agreement < 0.7)

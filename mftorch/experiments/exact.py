@@ -10,8 +10,9 @@ from mftorch.data.labels import Labels
 from mftorch.errors import InputError
 from mftorch.estimators.dynamic_programming import MDP, action_values, expected_score
 from mftorch.learners.base import Learner
-from mftorch.learners.policies import epsilon_greedy, legal_or_all
+from mftorch.solvers.policies import epsilon_greedy
 from mftorch.tasks.batch_env import beneath_plain_wrappers
+from mftorch.tasks.domain import legal_or_all
 from mftorch.tasks.system import ENDLESS, System
 from mftorch.tasks.table_env import table_of
 from mftorch.tasks.task import Task

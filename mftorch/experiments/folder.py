@@ -8,7 +8,7 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from mftorch.data.files import CHECKPOINT, replacing, require_version
+from mftorch.data.files import CHECKPOINT, make_folder, replacing, require_version, sync_folder
 from mftorch.errors import InputError, MftorchError
 
 VERSION = 1
@@ -21,6 +21,8 @@ def locked(folder: Path) -> Iterator[None]:
     """Sole right to write the folder. The system takes it back when a process dies."""
     lock = FileLock(folder.resolve() / ".lock", timeout=0, is_singleton=True)
     try:
+        make_folder(folder.resolve())
+        sync_folder(folder.resolve().parent)  # Hydra may have made it
         lock.acquire()
     except Timeout:
         raise InputError(f"Another process is writing the run in {folder}.") from None

@@ -1,11 +1,16 @@
 """A run's metrics: TensorBoard events, metrics.csv, and the arrays behind the report's pictures."""
 
 import time
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from mftorch.data.files import replacing
+from mftorch.errors import MftorchError, MftorchWarning
 from mftorch.experiments.folder import DETAILS, METRICS
 from mftorch.experiments.pictures import details, pixels, policy_figure
 from mftorch.experiments.results import RETURN, STEP
@@ -19,21 +24,22 @@ class Logs:
     """The x-axis is high-fidelity steps."""
 
     def __init__(self, folder: Path, learner: Learner):
-        from torch.utils.tensorboard import SummaryWriter
-
         self.folder, self.learner, self.shown = folder, learner, len(learner.history)
         self.undrawn: tuple[int, dict[str, np.ndarray]] | None = None
         self.drawn_at = time.perf_counter()
-        # With purge_step, TensorBoard drops what an interrupted round had logged.
-        earlier = [int(path.name.split(".")[3]) for path in folder.glob("events.out.tfevents.[0-9]*.*")]
-        redone = (int(learner.history[-1][STEP]) + 1 if learner.history else 0) if earlier else None
-        if int(time.time()) in earlier:
-            time.sleep(1)  # TensorBoard reads its files in the order of the second in their names
-        self.writer = SummaryWriter(str(folder), purge_step=redone)
+        self.writer = _writer(folder, int(learner.history[-1][STEP]) + 1 if learner.history else 0)
+        self.solver_writer: Any = None
 
     def scalars(self, values: dict[str, float]) -> None:
         for tag, value in values.items():
             self.writer.add_scalar(tag, value, self.learner.ledger.high_steps)
+
+    def simulated_return(self, steps: int, score: float) -> None:
+        """The x-axis of this one is the solver's own steps, so it is a TensorBoard run of its own."""
+        if self.solver_writer is None:
+            self.solver_writer = _writer(self.folder / "solver", steps)
+        self.solver_writer.add_scalar("solver/simulated_return", score, steps)
+        self.solver_writer.flush()
 
     def pictures(self) -> None:
         step, self.shown = self.learner.ledger.high_steps, len(self.learner.history)
@@ -41,7 +47,7 @@ class Logs:
             if isinstance(values, np.ndarray) and values.ndim:
                 self.writer.add_histogram(tag, values, step, bins="sturges")
         arrays = details(self.learner)
-        with replacing(self.folder / DETAILS) as file:
+        with _dispensable(), replacing(self.folder / DETAILS) as file:
             np.savez(file, allow_pickle=False, **arrays)
         self.undrawn = step, arrays
         if time.perf_counter() - self.drawn_at > _SECONDS_BETWEEN_IMAGES:
@@ -59,7 +65,8 @@ class Logs:
             self.pictures()
         self.writer.flush()
         tags = [STEP, *sorted({tag for row in history for tag in row} - {STEP})]
-        write_csv(self.folder / METRICS, [tags, *([_whole(row.get(tag)) for tag in tags] for row in history)])
+        with _dispensable():
+            write_csv(self.folder / METRICS, [tags, *([_whole(row.get(tag)) for tag in tags] for row in history)])
 
     def hyper_parameters(self) -> None:
         from torch.utils.tensorboard.summary import hparams
@@ -72,10 +79,35 @@ class Logs:
         plain = {name: value if isinstance(value, bool | int | float) else str(value) for name, value in named.items()}
         # add_hparams would write a second run in a subfolder, with a second copy of each metric.
         for summary in hparams(plain, dict.fromkeys((RETURN, "rollout/ep_rew_mean", "train/loss"), 0)):
-            self.writer.file_writer.add_summary(summary, learner.ledger.high_steps)  # type: ignore[attr-defined]
+            self.writer.file_writer.add_summary(summary, learner.ledger.high_steps)
 
     def close(self) -> None:
-        self.writer.close()
+        for writer in filter(None, (self.writer, self.solver_writer)):
+            writer.close()
+
+
+def _writer(folder: Path, redone: int) -> Any:
+    """TensorBoard drops what an interrupted run had logged from the step `redone` on."""
+    from tensorboard.compat.proto.event_pb2 import Event, SessionLog
+    from torch.utils.tensorboard import SummaryWriter
+
+    earlier = [int(path.name.split(".")[3]) for path in folder.glob("events.out.tfevents.[0-9]*.*")]
+    if int(time.time()) in earlier:
+        time.sleep(1)  # TensorBoard reads its files in the order of the second in their names
+    writer: Any = SummaryWriter(str(folder))
+    # TensorBoard takes the first start that it reads for that of the run, and purges only at later ones.
+    for _ in range(2 * bool(earlier)):
+        writer.file_writer.add_event(Event(step=redone, session_log=SessionLog(status=SessionLog.START)))
+    return writer
+
+
+@contextmanager
+def _dispensable() -> Iterator[None]:
+    """For a file that is written again in full each time. A spreadsheet that holds it open must not stop the run."""
+    try:
+        yield
+    except MftorchError as error:
+        warnings.warn(f"{error} It is written again with the next round, or by mftorch resume.", MftorchWarning, 2)
 
 
 def _whole(value: float | None) -> float | None:

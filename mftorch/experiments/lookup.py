@@ -38,11 +38,12 @@ def export_table(learner: Learner, path: str | PathLike[str], grid: Grid | None 
     names = sorted(axes, key=lambda name: by_month and name == _DAY_OF_YEAR)
     points = np.stack(np.meshgrid(*(axes[name] for name in names), indexing="ij"), -1).reshape(count, -1)
     states = task.observations.checked(points[:, [names.index(name) for name in task.layout.names]])
-    possible, best = learner.allowed(states).any(1), np.full(count, -1)
-    best[possible] = learner.legal_values(states[possible], learner.trained()).argmax(1)
-    levels = task.actions.values.reshape(len(task.actions), -1)
-    parts = ["action"] if levels.shape[1] == 1 else [f"action_{part}" for part in range(levels.shape[1])]
-    cells = np.array([*([_number(value) for value in row] for row in levels), [None] * len(parts)], object)[best]
+    possible = np.ones(count, bool) if task.actions.continuous else learner.domain.allowed(states).any(1)
+    best = task.actions.decode_all(learner.best_actions(states[possible])).reshape(-1, task.actions.size)
+    parts = ["action"] if best.shape[1] == 1 else [f"action_{part}" for part in range(best.shape[1])]
+    distinct, places = np.unique(best, return_inverse=True)
+    cells = np.full((count, len(parts)), None)
+    cells[possible] = np.array([_number(value) for value in distinct], object)[places.reshape(best.shape)]
     if by_month:
         names, points, cells = names[:-1], points[::12, :-1], cells.reshape(count // 12, -1)
         parts = [month if len(parts) == 1 else f"{month} {part}" for month in month_abbr[1:] for part in parts]

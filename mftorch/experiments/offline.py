@@ -1,6 +1,7 @@
 """A policy's value from logs that it did not learn from."""
 
 from dataclasses import dataclass, replace
+from itertools import cycle, islice
 from os import PathLike
 
 import numpy as np
@@ -20,12 +21,14 @@ from mftorch.experiments.text import listing
 from mftorch.learners.base import Learner
 from mftorch.models.points import farthest_points
 from mftorch.models.scaling import Scaling
+from mftorch.tasks.deadline import find_deadline
 
 MOST_UNKNOWN = 0.1
 _BLOCKS, _LEAST_STEPS, _LEAST_ENDINGS = 20, 100, 10
 # A fine fit that pools the actions, and a coarse one that hardly does, err in different ways. The interval covers both.
 _CENTRES, _POOLING, _NO_POOLING = (100, 40), (0.3, 0.05), (1e-3,)
 _STEPS_PER_CENTRE = 25
+_CELLS, _ACTION_REACH = (10, 6), 0.35  # for continuous actions, in the two fits; and a distance in half ranges
 # An action is known in a state if this many logged steps with it lie within this many spacings of the centres.
 _NEIGHBOURS, _REACH = 3, 1.5
 
@@ -61,6 +64,8 @@ def evaluate_offline(learner: Learner, logs: Transitions | Samples | str | PathL
     logs = read_transitions(logs) if isinstance(logs, str | PathLike) else logs
     samples = logs if isinstance(logs, Samples) else learner.task.encode(logs, "The held-out logs")
     _refuse_seen(samples, learner.target)
+    learner.domain.deadline = learner.domain.deadline or find_deadline(samples, learner.task.layout, learner.horizon)
+    samples = learner.domain.ended(samples)
     episodic = bool(samples.terminated.any())
     starts = samples.first_states if episodic else samples.states
     result = OfflineEstimate(len(samples), "the logged episodes' starts" if episodic else "every logged state")
@@ -79,7 +84,8 @@ def evaluate_offline(learner: Learner, logs: Transitions | Samples | str | PathL
         return replace(result, refusal=refusal)
 
     # Once the policy leaves the data, its return can be anything that the logged rewards allow.
-    low, high = value_bounds(*learner.tensors(samples), learner.task.gamma, len(samples))
+    paid, discounts = torch.tensor(samples.rewards), torch.tensor(learner.domain.discounts(samples))
+    low, high = value_bounds(paid, discounts, learner.task.gamma, len(samples))
     found = []
     for evaluation, fit in zip(evaluations, fits, strict=True):
         parts = [evaluation.fit(np.delete(rows, block)) for block in np.array_split(rows, _BLOCKS)]
@@ -124,27 +130,56 @@ def _evaluations(learner: Learner, samples: Samples, starts: np.ndarray) -> list
     queries = np.concatenate([samples.next_states, starts])
     # No action is needed after an ending, and a mask may leave none there.
     live = np.r_[samples.terminated < 1, np.ones(len(starts), bool)]
-    choices = np.zeros(len(queries), int)
-    choices[live] = learner.legal_values(queries[live], learner.trained()).argmax(1)
+    greedy = np.zeros((len(queries), *samples.actions.shape[1:]), samples.actions.dtype)
+    greedy[live] = learner.best_actions(queries[live])
     states = np.concatenate([samples.states, queries])
     distinct, label = np.unique(states, axis=0, return_inverse=True)
     poolings: tuple[float, ...]
     if task.layout.discrete.all() or len(distinct) <= size / _STEPS_PER_CENTRE:
-        bases = [sparse.eye_array(len(distinct), format="csr")[label]]
-        cells = label * len(task.actions) + np.r_[samples.actions, choices]
-        known, poolings = np.isin(cells[size:], cells[:size]), _NO_POOLING
+        bases, poolings, reach = [sparse.eye_array(len(distinct), format="csr")[label]], _NO_POOLING, None
     else:
         points = Scaling.of(task.layout, samples.states)(states)
         counts = [min(count, size * count // (_CENTRES[0] * _STEPS_PER_CENTRE)) for count in _CENTRES]
         found = [_radial_basis(points, size, max(2, count)) for count in counts]
-        bases, known = [basis for basis, _ in found], _known(points, samples.actions, choices, _REACH * found[0][1])
-        poolings = _POOLING
-    steps = (samples.actions, samples.rewards, task.gamma * (1 - samples.terminated))
-    choices[~known] = -1
-    return [
-        Evaluation(basis[:size], *steps, basis[size:], choices, len(task.actions), pooling)
-        for basis, pooling in zip(bases, poolings, strict=True)
+        bases, poolings, reach = [basis for basis, _ in found], _POOLING, _REACH * found[0][1]
+    fits = list(zip(bases, poolings, strict=True))
+    listings = [
+        (samples.actions, greedy, np.ones(len(greedy), bool), 0 if task.actions.continuous else len(task.actions))
     ]
+    if task.actions.continuous:
+        listings = [
+            _in_cells(task.actions.coordinates(samples.actions), task.actions.coordinates(greedy), count)
+            for count in _CELLS
+        ]
+    evaluations = []
+    for (basis, pooling), (taken, choices, near, count) in islice(
+        zip(cycle(fits), cycle(listings)), max(len(fits), len(listings))
+    ):
+        cells = label * count + np.r_[taken, choices]
+        known = np.isin(cells[size:], cells[:size]) if reach is None else _known(points, taken, choices, reach)
+        steps = (taken, samples.rewards, task.gamma * (1 - samples.terminated))
+        evaluations.append(
+            Evaluation(basis[:size], *steps, basis[size:], np.where(known & near, choices, -1), count, pooling)
+        )
+    return evaluations
+
+
+def _in_cells(taken: np.ndarray, greedy: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray, int]:
+    """Continuous actions as the numbers of at most `count` cells: the logged ones, the policy's, whether the latter
+    lie near enough to the middle of their cell for the logged ones to stand in, and the number of cells."""
+    centres = _centres(taken, count)
+    choices, distance = vq(greedy, centres)
+    return vq(taken, centres)[0], choices, distance <= _ACTION_REACH, len(centres)
+
+
+def _centres(points: np.ndarray, count: int) -> np.ndarray:
+    """By k-means, from points that lie far apart."""
+    sample = points[:: max(1, len(points) // 20_000)]
+    centres = sample[farthest_points(torch.from_numpy(sample), count).numpy()]
+    for _ in range(10):
+        members = sparse.eye_array(len(centres), format="csr")[vq(sample, centres)[0]]
+        centres = (centres + members.T @ sample) / (1 + members.sum(0))[:, None]
+    return centres
 
 
 def _known(points: np.ndarray, actions: np.ndarray, choices: np.ndarray, reach: float) -> np.ndarray:
@@ -158,11 +193,7 @@ def _known(points: np.ndarray, actions: np.ndarray, choices: np.ndarray, reach: 
 
 def _radial_basis(points: np.ndarray, logged: int, count: int) -> tuple[sparse.csr_array, float]:
     """Sparse features of the points that sum to 1, from centres among the first `logged`, and the centres' spacing."""
-    sample = points[: logged : max(1, logged // 20_000)]
-    centres = sample[farthest_points(torch.from_numpy(sample), count).numpy()]
-    for _ in range(10):
-        members = sparse.eye_array(len(centres), format="csr")[vq(sample, centres)[0]]
-        centres = (centres + members.T @ sample) / (1 + members.sum(0))[:, None]
+    centres = _centres(points[:logged], count)
     tree = KDTree(centres)
     spacing = float(np.median(tree.query(centres, [2])[0])) if len(centres) > 1 else 1.0
     distance, nearest = tree.query(points, list(range(1, min(12, len(centres)) + 1)))

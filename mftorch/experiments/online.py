@@ -7,7 +7,7 @@ import numpy as np
 
 from mftorch.errors import InputError
 from mftorch.estimators.intervals import LEVEL, Interval, controlled_interval, correlation_interval, mean_interval
-from mftorch.experiments.text import listing
+from mftorch.experiments.text import correlation_text, listing
 from mftorch.learners.base import Learner
 from mftorch.settings import checked
 from mftorch.tasks.system import Policy, System
@@ -36,7 +36,7 @@ class OnlineEstimate:
             rare = f"up to {1 - (1 - LEVEL) ** (1 / count):.0%} of episodes could still differ"
             lines["Value"] = f"{self.scores[0]:.5g} each time, which gives no interval; {rare}"
         elif self.correlation is not None:
-            lines |= {"Without simulator": self.plain, "Correlation": self.correlation}
+            lines |= {"Without simulator": self.plain, "Correlation": correlation_text(self.correlation)}
         lines["Spent"] = f"{self.high_steps:,} high-fidelity steps, {self.low_steps:,} simulator steps"
         return listing(f"The greedy policy's {self.score} reward, from {count} high-fidelity episodes", lines)
 
@@ -90,5 +90,7 @@ def _low_policy(learner: Learner) -> Policy | None:
         return None
     if learner.task.state_map is None:
         return learner.greedy()
-    values, choices = getattr(learner, "low_values", None), np.eye(len(learner.task.actions))
-    return None if values is None else lambda states: choices[values(states).argmax(1)]
+    if (found := learner.low_policy()) is None:
+        return None
+    policy, domain = found
+    return lambda states: domain.actions.certain(domain.greedy(states, policy))

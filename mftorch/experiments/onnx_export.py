@@ -14,10 +14,12 @@ import torch
 from torch import Tensor, nn
 
 from mftorch.data.files import replacing
+from mftorch.data.transitions import LARGEST
 from mftorch.errors import InputError, MftorchError
-from mftorch.learners.anchors import states_around
 from mftorch.learners.base import Learner
-from mftorch.models.network import NetworkValues
+from mftorch.learners.checkpoint import plain
+from mftorch.solvers.anchors import states_around
+from mftorch.solvers.restoring import restore_policy
 
 MOST_STATES = 200_000  # with no more than this, the file lists the values of every state
 _CHECKED_STATES = 300
@@ -27,24 +29,29 @@ def export_onnx(learner: Learner, path: str | PathLike[str]) -> list[str]:
     """Write the greedy policy once ONNX Runtime has reproduced it, and return the names of the file's inputs.
 
     The input `observations` is (N, D) float64 in the task's own units. The outputs are `actions`, as the
-    environment takes them, and `q_values` (N, A), with minus infinity for illegal actions. An action mask on
-    discrete states is stored in the file. On others it is Python code, which ONNX cannot hold, so the file then
-    requires the (N, A) boolean input `legal`.
+    environment takes them, and for listed actions `q_values` (N, A), with minus infinity for illegal ones. An action
+    mask on discrete states is stored in the file. On others it is code, which ONNX cannot hold, so the file then
+    requires the (N, A) boolean input `legal`. An input that `predict` would refuse makes the file fail.
     """
     if not (find_spec("onnx") and find_spec("onnxruntime")):
         raise InputError("Exporting to ONNX needs more packages: pip install '.[onnx]' in mftorch's folder")
     import onnx
 
-    task, layout = learner.task, learner.task.layout
+    task, layout, codec = learner.task, learner.task.layout, learner.task.actions
     listed = layout.discrete.all() and prod((layout.high - layout.low + 1).tolist()) <= MOST_STATES
-    policy = _Policy(_Listed(learner) if listed else _Traced(learner), task.actions.values)
     seen = learner.target.states if len(learner.target) else np.clip(0.0, layout.low, layout.high)[None]
     rng = np.random.default_rng(0)
     states = np.r_[rng.choice(seen, 2), states_around(seen, layout, _CHECKED_STATES, rng)]
-    inputs = {"observations": states}
-    if task.action_mask is not None and not listed:
-        inputs["legal"] = task.allowed(states)
-    outputs, buffer = ["actions", "q_values"], BytesIO()
+    if codec.continuous:
+        policy, outputs, inputs = _Policy(learner, _Acting(learner)), ["actions"], {"observations": states}
+        wanted = codec.decode_all(learner.best_actions(states))
+    else:
+        allowed = learner.domain.allowed(states)
+        states, allowed = states[allowed.any(1)], allowed[allowed.any(1)]
+        policy = _Policy(learner, _Choosing(_Listed(learner) if listed else _Traced(learner), codec.values))
+        outputs, wanted = ["actions", "q_values"], np.where(allowed, learner.trained()(states), -np.inf)
+        inputs = {"observations": states} | ({"legal": allowed} if task.masked and not listed else {})
+    buffer = BytesIO()
     with warnings.catch_warnings(), torch.no_grad():
         # The tracing exporter is ten times quicker than the newer one. What it warns of, the check below rules out.
         warnings.simplefilter("ignore")
@@ -62,16 +69,16 @@ def export_onnx(learner: Learner, path: str | PathLike[str]) -> list[str]:
         except RuntimeError as error:
             raise MftorchError(f"ONNX cannot express this network: {error}") from None
     model = onnx.load_from_string(buffer.getvalue())
-    facts = {"observation_names": list(layout.names), "actions": task.actions.values.tolist()}
+    facts = {"observation_names": list(layout.names), "actions": codec.facts}
     onnx.helper.set_model_props(model, {name: json.dumps(value) for name, value in facts.items()})
     content = model.SerializeToString()
-    _check(content, inputs, np.where(learner.allowed(states), learner.trained()(states), -np.inf))
+    _check(content, inputs, outputs[-1], wanted)
     with replacing(Path(path)) as file:
         file.write(content)
     return list(inputs)
 
 
-def _check(content: bytes, inputs: dict[str, np.ndarray], wanted: np.ndarray) -> None:
+def _check(content: bytes, inputs: dict[str, np.ndarray], output: str, wanted: np.ndarray) -> None:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
@@ -79,11 +86,32 @@ def _check(content: bytes, inputs: dict[str, np.ndarray], wanted: np.ndarray) ->
     session = onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
     finite = wanted[np.isfinite(wanted)]
     tolerance = 1e-3 * np.ptp(finite) + 1e-6 * np.abs(finite).max() if len(finite) else 0.0
-    if not np.allclose(session.run(["q_values"], inputs)[0], wanted, rtol=0, atol=tolerance):
+    if not np.allclose(session.run([output], inputs)[0], wanted, rtol=0, atol=tolerance):
         raise MftorchError("ONNX Runtime gives other values than the policy, so nothing was written. Export a table.")
 
 
+def _required(valid: Tensor) -> Tensor:
+    """(N,) zeros. Where a row is not `valid`, computing them fails, which is the one error that ONNX has."""
+    return torch.zeros(1, dtype=torch.float64)[(~valid).long()]
+
+
 class _Policy(nn.Module):
+    """Refuses numbers that are not finite, and labels that are not the space's."""
+
+    def __init__(self, learner: Learner, inner: nn.Module):
+        super().__init__()
+        layout, self.inner = learner.task.layout, inner
+        self.labelled = torch.tensor(layout.discrete)
+        self.low, self.high = (
+            torch.tensor(np.where(layout.discrete, *pair)) for pair in ((layout.low, -LARGEST), (layout.high, LARGEST))
+        )
+
+    def forward(self, states: Tensor, *legal: Tensor) -> Any:
+        valid = (states >= self.low) & (states <= self.high) & ((states == states.round()) | ~self.labelled)
+        return self.inner(states + _required(valid.all(1))[:, None], *legal)
+
+
+class _Choosing(nn.Module):
     def __init__(self, values: nn.Module, actions: np.ndarray):
         super().__init__()
         self.values, self.actions = values, torch.tensor(actions)
@@ -92,7 +120,21 @@ class _Policy(nn.Module):
         values = self.values(states)
         if legal is not None:
             values = values.masked_fill(~legal, -torch.inf)
+        values = values + _required(values.amax(1) > -torch.inf)[:, None]
         return self.actions[values.argmax(1)], values
+
+
+class _Acting(nn.Module):
+    def __init__(self, learner: Learner):
+        super().__init__()
+        self.actor, self.codec = _on_the_cpu(learner), learner.task.actions
+
+    def forward(self, states: Tensor) -> Tensor:
+        codec: Any = self.codec
+        centre, reach, low, high = map(torch.tensor, (codec.centre, codec.reach, codec.low, codec.high))
+        actions = torch.minimum(torch.maximum(centre + reach * self.actor.of_tensor(states).double(), low), high)
+        kind = torch.from_numpy(np.zeros(0, codec.space.dtype))
+        return (actions if kind.is_floating_point() else actions.round()).to(kind).reshape(-1, *codec.space.shape)
 
 
 class _Listed(nn.Module):
@@ -103,27 +145,24 @@ class _Listed(nn.Module):
         layout = learner.task.layout
         sizes = (layout.high - layout.low + 1).astype(int)
         states = np.indices(sizes).reshape(len(sizes), -1).T + layout.low
-        self.table = torch.tensor(np.where(learner.allowed(states), learner.trained()(states), -np.inf))
-        self.low, self.high = torch.tensor(layout.low), torch.tensor(layout.high)
-        self.strides = torch.tensor(len(states) / np.cumprod(sizes))
+        self.table = torch.tensor(np.where(learner.domain.allowed(states), learner.trained()(states), -np.inf))
+        self.low, self.strides = torch.tensor(layout.low), torch.tensor(len(states) / np.cumprod(sizes))
 
     def forward(self, states: Tensor) -> Tensor:
-        # A label outside the space must fail, and not wrap around to another state's row.
-        outside = ((states < self.low) | (states > self.high)).double() * 2 * len(self.table)
-        return self.table[((states - self.low).abs() * self.strides + outside).sum(1).long()]
+        return self.table[((states - self.low) * self.strides).sum(1).long()]
 
 
 class _Traced(nn.Module):
-    """The network's own features and head, behind its scaling."""
+    """The network itself, behind its scaling."""
 
     def __init__(self, learner: Learner):
         super().__init__()
-        trained = learner.trained()
-        if not isinstance(trained, NetworkValues):
-            raise InputError("Beyond small discrete spaces, only q=network can be exported to ONNX. Export a table.")
-        fitted: Any = learner.q.restore(trained.state_dict(), learner.task.layout, torch.device("cpu"))
-        self.fitted, self.body = fitted, fitted.features.body
-        self.barred = torch.tensor(np.where(learner.usable, 0, -np.inf))
+        self.fitted, self.barred = _on_the_cpu(learner), torch.tensor(np.where(learner.domain.usable, 0, -np.inf))
 
     def forward(self, states: Tensor) -> Tensor:
         return self.fitted.of_tensor(states) + self.barred
+
+
+def _on_the_cpu(learner: Learner) -> Any:
+    state, task = plain(learner.trained().state_dict()), learner.task
+    return restore_policy(state, task.layout, task, learner.q, torch.device("cpu"))

@@ -22,8 +22,12 @@ def details(learner: "Learner") -> dict[str, np.ndarray]:
     if len(layout) == 2 and learner.values is not None and all(map(len, axes)):
         x, y = np.meshgrid(*axes)
         grid = np.c_[x.ravel(), y.ravel()]
-        values = np.where(learner.allowed(grid), learner.values(grid), -np.inf).reshape(*x.shape, -1)
-        arrays |= {"x": x, "y": y, "value": values.max(-1), "action": values.argmax(-1)}
+        if actions.continuous:  # the picture shows an action's first part
+            value, action = learner.values.quadratic(grid).value, learner.values(grid)[:, 0]
+        else:
+            values = np.where(learner.domain.allowed(grid), learner.values(grid), -np.inf)
+            value, action = values.max(-1), values.argmax(-1)
+        arrays |= {"x": x, "y": y, "value": value.reshape(x.shape), "action": action.reshape(x.shape)}
         arrays |= {"action_labels": np.array(actions.labels), "ordered": np.array(actions.levels is not None)}
     return arrays | learner.details
 
@@ -42,9 +46,12 @@ def policy_figure(arrays: Mapping[str, np.ndarray]) -> "Figure | None":
     figure = new_figure(10, 4.2)
     left, right = figure.subplots(1, 2, sharey=True)
     chosen = np.ma.masked_array(arrays["action"], value.mask)
-    bar = figure.colorbar(left.pcolormesh(x, y, chosen, cmap=palette, vmin=-0.5, vmax=count - 0.5), label="action")
-    shown = list(range(0, count, -(-count // 12)))
-    bar.set_ticks(shown, labels=labels[shown].tolist())
+    if chosen.dtype.kind == "f":
+        figure.colorbar(left.pcolormesh(x, y, chosen, cmap="YlGnBu"), label=labels[0])
+    else:
+        bar = figure.colorbar(left.pcolormesh(x, y, chosen, cmap=palette, vmin=-0.5, vmax=count - 0.5), label="action")
+        shown = list(range(0, count, -(-count // 12)))
+        bar.set_ticks(shown, labels=labels[shown].tolist())
     figure.colorbar(right.pcolormesh(x, y, value, cmap="viridis"), label="value")
     for panel, title in ((left, "Greedy action"), (right, "Value")):
         panel.set(title=title, xlim=panel.get_xlim(), ylim=panel.get_ylim())

@@ -17,12 +17,18 @@ from mftorch.experiments.differences import Difference, differences
 from mftorch.experiments.evaluations import plain
 from mftorch.experiments.folder import refuse_used, write_json
 from mftorch.experiments.run import journalled
-from mftorch.experiments.text import listing
+from mftorch.experiments.text import correlation_text, listing
 from mftorch.learners.base import Learner
+from mftorch.learners.composed import Composed
 from mftorch.settings import checked
+from mftorch.tasks.adapters import shown_in_full
 from mftorch.tasks.budget import Budget
+from mftorch.tasks.domain import Domain
+from mftorch.tasks.experience import episode_stream
 from mftorch.tasks.simulator import Simulator
 from mftorch.tasks.system import stacked
+from mftorch.transfer.low_fidelity import LowFidelity
+from mftorch.transfer.pairing import By, pair
 
 PILOT = "pilot.json"
 PILOT_EPISODES, PILOT_PLAN = 10, 100
@@ -36,6 +42,9 @@ class Findings:
     """About one simulator."""
 
     simulator: str
+    state_setting: str  # whether it can start from a chosen state
+    hidden_state: bool
+    compared: bool  # it could repeat the real steps, by itself or through a model of it
     repeatable: bool  # a seed fixes its episode
     same_starts: bool  # a seed gives it the start that the expensive system has
     cost_ratio: float
@@ -44,16 +53,22 @@ class Findings:
     split: Allocation  # of `plan` episodes' cost, for measuring a policy's value
     least_saving: float  # at the low end of the correlation's interval
     plan: int
+    scores: tuple[float, float]  # the means of the real episodes and of its own
 
     @property
     def verdict(self) -> str:
-        if astray := [found.outcome for found in self.differences if not found.follows]:
-            advice = "Check its units, signs and order of actions."
+        if not self.compared:
+            training = "It can be solved, but not corrected: it could not repeat the real steps. Compare the scores."
+        elif astray := [found.outcome for found in self.differences if not found.follows]:
+            advice = "The cause may be its units, signs or order of actions, or state that the observation leaves out."
+            advice = "It has state that the observation leaves out." if self.hidden_state else advice
             training = f"Expect little from it in training: it does not follow the real {', '.join(astray)}. {advice}"
         elif self.differences:
             training = "Train with it: it is off, but follows the real system, so MFMC can learn the difference."
         else:
             training = "Train with it: these steps show no difference from the real system."
+        if tuple(self.correlation[1:]) == (-1, 1):
+            return training
         if self.least_saving > _WORTHWHILE:
             return f"{training}\nIt also makes evaluation cheaper."
         if self.split.saving > _WORTHWHILE:
@@ -63,18 +78,21 @@ class Findings:
     def __str__(self) -> str:
         seeding = "a seed repeats an episode" if self.repeatable else "NOT repeatable: draw from self.np_random"
         starts = "the same start in both" if self.same_starts else "the two start in different states"
-        split = self.split
+        split, measured = self.split, tuple(self.correlation[1:]) != (-1, 1)
+        none = "none found in rewards, endings or next states" if self.compared else "not measured"
         lines = {
-            "Checks": "the spaces match and a chosen state is really set",
+            "Checks": f"the spaces match; {self.state_setting}",
             "Seeding": f"{seeding}; {starts}",
             "Cost ratio": f"{self.cost_ratio:.3g} simulator steps for one high-fidelity step",
-            "Correlation": f"{self.correlation}, of scores with equal seeds",
-            "Differences": "\n".join(map(str, self.differences)) or "none found in rewards, endings or next states",
+            "Correlation": correlation_text(self.correlation) + ", of scores with equal seeds" * measured,
+            "Differences": "\n".join(map(str, self.differences)) or none,
+            "Scores": f"{self.scores[0]:.5g} in the real system and {self.scores[1]:.5g} in it, with equal seeds",
             "Expected saving": f"{split.saving:.2f} times less variance of a value (at least {self.least_saving:.2f})",
             "Best split": f"{split.high:,} high-fidelity and {split.low:,} simulator episodes, costing {self.plan:,}",
             "Verdict": self.verdict,
         }
-        return listing(self.simulator, lines)
+        unmeasured = () if measured else ("Expected saving", "Best split")
+        return listing(self.simulator, {name: text for name, text in lines.items() if name not in unmeasured})
 
 
 @dataclass(frozen=True)
@@ -116,6 +134,7 @@ def pilot(
         refuse_used(checkpoint.parent)
     trials = [_Trial(learner, simulator) for simulator in task.simulators]
     task.check_state_map(learner.seed)
+    learner.prepare()
     if learner.values is None and learner.has_cheap_data:
         learner.fit()
 
@@ -123,10 +142,9 @@ def pilot(
     _keep(learner, checkpoint)
     with nullcontext() if checkpoint is None else journalled(learner, checkpoint.parent):
         while not budget.spent(ledger):
-            stream = [learner.seed, _STREAM, ledger.high_episodes]
             for trial in trials:
-                trial.play(stream)
-            learner.experience.play(task.high, learner.acting, np.random.default_rng(stream), budget, ledger)
+                trial.play(episode_stream(learner.seed, ledger.high_episodes, ledger.failures))
+            learner.play(budget)
     _keep(learner, checkpoint)
     real, count = learner.target[held:], ledger.high_episodes - before.high_episodes
     # An episode that the budget may have cut short has no score to compare.
@@ -152,46 +170,60 @@ class _Trial:
         self.learner, self.simulator = learner, simulator
         self.episodes: list[Samples] = []
         self.seconds = 0.0
-        learner.ledger.low_steps += simulator.check(self._policy)
-        once, again = (self._episode([learner.seed, _STREAM]) for _ in range(2))
-        self.repeatable = all(np.array_equal(values, again.arrays()[name]) for name, values in once.arrays().items())
+        own = [low for low in getattr(learner, "lows", []) if low.simulator is simulator]
+        domain = learner.domain if learner.task.state_map is None else Domain(learner.task, mapped=True)
+        self.low = own[0] if own else LowFidelity(learner, domain, simulator, simulator.role)
+        self.probe, self.modelled = self.low.probe, bool(own)
 
-    def play(self, stream: list[int]) -> None:
+    def play(self, rng: np.random.Generator) -> None:
         started = time.perf_counter()
-        self.episodes.append(self._episode(stream))
+        self.episodes.append(stacked(list(self.simulator.episode(self._policy, rng))))
         self.seconds += time.perf_counter() - started
+        self.low.spend(len(self.episodes[-1]))
 
     def findings(self, real: Samples, whole: int, step_seconds: float, plan: int, cost_ratio: float | None) -> Findings:
         task, simulated = self.learner.task, Samples.join(self.episodes)
-        correlation = correlation_interval(task.scores(real)[:whole], task.scores(simulated)[:whole])
+        scores = task.scores(real)[: whole or 1], task.scores(simulated)[: whole or 1]
+        correlation = correlation_interval(scores[0][:whole], scores[1][:whole])
         cost_ratio = cost_ratio or step_seconds / (self.seconds / len(simulated))
         weakest = 0.0 if correlation.low <= 0 <= correlation.high else min(abs(correlation.low), abs(correlation.high))
         real = task.low_samples(real)
-        starts = real.first_states, simulated.first_states
-        real = real[:: 1 + max(len(real) // _MOST_STEPS, real.states.size // _MOST_NUMBERS)]
-        rng = np.random.default_rng([self.learner.seed, _STREAM])
-        draws = self.simulator.sample(real.states.repeat(_DRAWS, 0), real.actions.repeat(_DRAWS), rng)
-        self.learner.ledger.low_steps += len(draws)
+        found = self._differences(real)
         return Findings(
             self.simulator.role,
-            self.repeatable,
-            bool(np.allclose(*starts)),
+            self.probe.verdict,
+            self.probe.hidden_state,
+            found is not None,
+            self.probe.repeatable,
+            bool(np.allclose(real.first_states, simulated.first_states)),
             cost_ratio,
             correlation,
-            differences(real, draws, self.simulator.observations.layout, task.actions.labels),
+            found or [],
             allocate(correlation.estimate, cost_ratio, plan),
             allocate(weakest, cost_ratio, plan).saving,
             plan,
+            (float(scores[0].mean()), float(scores[1].mean())),
         )
 
-    def _policy(self, states: np.ndarray) -> np.ndarray:
-        """The learner's own, unless a state map gives the simulator other states. Then both act uniformly."""
-        task = self.learner.task
-        if task.state_map is None:
-            return self.learner.acting(states)
-        return np.full((len(states), len(task.actions)), 1 / len(task.actions))
+    def _differences(self, real: Samples) -> list[Difference] | None:
+        """None if the simulator cannot repeat the real steps."""
+        learner, low, rng = self.learner, self.low, np.random.default_rng([self.learner.seed, _STREAM])
+        if self.probe.settable:
+            real = real[shown_in_full(self.simulator.env, real.states)]
+            real = real[:: 1 + max(len(real) // _MOST_STEPS, real.states.size // _MOST_NUMBERS)]
+            draws = low.sample(real.states.repeat(_DRAWS, 0), real.actions.repeat(_DRAWS, 0), rng)
+        elif isinstance(learner, Composed) and self.modelled:
+            by, draws, _, agrees = pair(low, learner.solver, real, _DRAWS, rng)
+            if agrees or by is By.SEED:
+                return [] if agrees else None
+            draws = draws[np.arange(len(draws)).repeat(_DRAWS * len(real) // len(draws))]
+        else:
+            return None
+        return differences(real, draws, low.domain.layout, low.domain.actions)
 
-    def _episode(self, stream: list[int]) -> Samples:
-        steps = list(self.simulator.episode(self._policy, np.random.default_rng(stream)))
-        self.learner.ledger.low_steps += len(steps)
-        return stacked(steps)
+    def _policy(self, states: np.ndarray) -> np.ndarray:
+        """The learner's own or, behind a state map, its policy for the simulator's states."""
+        learner = self.learner
+        if learner.task.state_map is None:
+            return learner.acting(states)
+        return learner.behaviour(states, *(learner.low_policy() or (None, self.low.domain)))

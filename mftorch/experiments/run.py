@@ -1,5 +1,6 @@
 """One run: a learner, a budget, and the folder that records them."""
 
+import shutil
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
@@ -10,6 +11,7 @@ from typing import Any
 
 from tqdm import tqdm
 
+from mftorch.data.cache import Cache
 from mftorch.data.files import CHECKPOINT
 from mftorch.data.journal import JOURNAL, Journal
 from mftorch.errors import InputError
@@ -19,11 +21,14 @@ from mftorch.experiments.plan import Plan
 from mftorch.experiments.results import RETURN
 from mftorch.learners.base import Learner
 from mftorch.learners.checkpoint import load
+from mftorch.solvers.progress import Progress
 from mftorch.tasks.budget import Budget, Ledger
 from mftorch.tasks.task import Task
 
 _EVALUATION_JOURNAL = "evaluation.journal"
+_TAPE = ".sampled"
 _QUICK_SAVE_SECONDS = 10
+_SOLVE_SAVE_SECONDS = {True: 3, False: 45}
 
 
 def run(
@@ -102,7 +107,7 @@ def journalled(learner: Learner, folder: Path, after_step: Callable[[], object] 
     with locked(folder), ExitStack() as stack:
 
         def journal(name: str, done: int) -> Journal:
-            return stack.enter_context(closing(Journal(folder / name, task.layout.names, task.actions.values, done)))
+            return stack.enter_context(closing(Journal(folder / name, task.layout.names, task.actions.facts, done)))
 
         try:
             if task.high is not None and not learner.quick_rounds:
@@ -121,7 +126,7 @@ def journalled(learner: Learner, folder: Path, after_step: Callable[[], object] 
 
 class _Run:
     def __init__(self, learner: Learner, folder: Path, plan: Plan, progress: bool):
-        self.learner, self.folder, self.plan = learner, folder, plan
+        self.learner, self.folder, self.plan, self.progress = learner, folder, plan, progress
         self.saved = time.perf_counter()
         self.started = self.saved - (learner.history[-1].get("time/seconds", 0) if learner.history else 0)
         self.unit, total = "episodes", None
@@ -140,7 +145,7 @@ class _Run:
 
     def finish(self) -> dict[str, Any]:
         learner, folder, plan = self.learner, self.folder, self.plan
-        with self.bar:
+        with self.bar, self._watching():
             # Input faults come out here, while the folder is still free for another try.
             learner.prepare()
             plan.write(folder)
@@ -149,6 +154,7 @@ class _Run:
                 learner.save(folder / CHECKPOINT)
             with journalled(learner, folder, self._show), closing(Logs(folder, learner)) as self.logs:
                 self.bar.set_description_str("learning")
+                learner.progress.log, learner.progress.save = self.logs.simulated_return, self._save_solve
                 if plan.budget is not None:
                     learner.learn(callback=self._round, **plan.budget.left(learner.ledger))  # type: ignore[arg-type]
                 elif learner.values is None or learner.unfitted:
@@ -162,6 +168,22 @@ class _Run:
                 self.logs.hyper_parameters()
         write_json(folder / SUMMARY, summary := self._summary())
         return summary
+
+    @contextmanager
+    def _watching(self) -> Iterator[None]:
+        usual, self.learner.progress = self.learner.progress, Progress()
+        self.learner.progress.shown, self.learner.progress.tape = self.progress, Cache(self.folder / _TAPE)
+        try:
+            yield
+        finally:
+            self.learner.progress = usual
+
+    def _save_solve(self, exact: bool) -> None:
+        """Within a solve. A point from which it would go on exactly as it has is worth saving sooner."""
+        if time.perf_counter() - self.saved > _SOLVE_SAVE_SECONDS[exact]:
+            self.logs.writer.flush()
+            self.learner.save(self.folder / CHECKPOINT)
+            self.saved = time.perf_counter()
 
     def _round(self, learner: Learner) -> None:
         if self.plan.eval_episodes and self._due():
@@ -202,6 +224,7 @@ class _Run:
         self.logs.flush()
         self.learner.save(self.folder / CHECKPOINT)
         self.saved = time.perf_counter()
+        shutil.rmtree(self.folder / _TAPE, ignore_errors=True)
 
     def _used(self) -> float:
         return round(getattr(self.learner.ledger, f"high_{self.unit}"), 1)
@@ -223,6 +246,10 @@ class _Run:
             "high_seconds": learner.ledger.high_seconds,
             "target_samples": int(last.get("budget/target_samples", learner.ledger.high_steps)),
             "source_samples": int(last.get("budget/source_samples", 0)),
+            "chosen": learner.chosen(),
+            "simulated_return": next(
+                (row["solver/return"] for row in learner.history[::-1] if "solver/return" in row), None
+            ),
             "shares": under("weights/share/"),
             "set_aside": list(learner.set_aside),
             "control_variate": under("control_variate/"),

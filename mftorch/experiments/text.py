@@ -8,3 +8,12 @@ def listing(title: str, lines: Mapping[str, object]) -> str:
     width = max(map(len, lines), default=0) + 2
     rows = (f"  {name:<{width}}{text}".replace("\n", "\n" + " " * (width + 2)) for name, text in lines.items())
     return "\n".join([title, *rows])
+
+
+def correlation_text(interval: tuple[float, float, float]) -> str:
+    """An interval from -1 to 1 holds no information, and its estimate is no measurement."""
+    return (
+        "not measured: the episodes are too few, or their scores do not vary"
+        if tuple(interval[1:]) == (-1, 1)
+        else str(interval)
+    )

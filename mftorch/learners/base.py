@@ -16,23 +16,30 @@ from mftorch.data.samples import Samples
 from mftorch.data.tables import read_transitions
 from mftorch.data.transitions import Transitions
 from mftorch.errors import InputError, MftorchWarning
-from mftorch.learners.fitting import Fitting, Metrics
-from mftorch.learners.policies import epsilon_greedy
 from mftorch.models.devices import choose_device
-from mftorch.models.network import Network, NetworkValues
+from mftorch.models.network import Auto, NetworkValues
 from mftorch.models.q_function import ActionValues, QFunction
+from mftorch.models.q_network import QNetwork
 from mftorch.settings import LearnerSettings, checked
+from mftorch.solvers.bellman import greedy_targets
+from mftorch.solvers.fitted import FittedQ
+from mftorch.solvers.policies import epsilon_greedy
+from mftorch.solvers.progress import Progress
+from mftorch.solvers.restoring import restore_policy
+from mftorch.solvers.solver import Metrics, Trained
 from mftorch.tasks.budget import Budget, Ledger
 from mftorch.tasks.device_rollouts import scoring_episodes, takes_tensors
-from mftorch.tasks.experience import Experience
+from mftorch.tasks.domain import Domain, Values
+from mftorch.tasks.experience import Experience, episode_stream
 from mftorch.tasks.system import Policy, System
 from mftorch.tasks.task import Task
 
 _LEAST_ROUND_STEPS = 40
-_COLLECT, _UPDATE, _EVALUATE = range(3)
+_UPDATE, _EVALUATE = 1, 2  # random streams
+_BLIND_NOISE = 3  # with no cheap data to go by, continuous actions get this many times the noise
 
 
-class Learner(Fitting, ABC):
+class Learner(ABC):
     """Learns action values for `task`. `settings` are the fields of the class's `Settings`.
 
     A subclass implements `update`. Every random stream is derived from `seed` and a counter, so a learner
@@ -42,6 +49,7 @@ class Learner(Fitting, ABC):
     name: ClassVar[str]
     Settings: ClassVar[type[LearnerSettings]] = LearnerSettings
     starts_from_cheap_data: ClassVar[bool] = False  # otherwise the first round acts uniformly
+    takes_continuous_actions: ClassVar[bool] = False
     quick_rounds: ClassVar[bool] = False  # rounds are replayable and too short to journal or to save each
 
     def __init__(self, task: Task, q: QFunction | None = None, seed: int = 0, device: str = "cpu", **settings: Any):
@@ -49,16 +57,24 @@ class Learner(Fitting, ABC):
             raise InputError(f"A learner takes a mftorch.Task, not {type(task).__name__}: use Task(high=...).")
         if not (q is None or isinstance(q, QFunction)):
             raise InputError(f"q must be a Q-function such as mftorch.Network(network=...), not {type(q).__name__}.")
-        self.task, self.q = task, q or Network()
+        self.task, self.q = task, q or Auto()
         self.seed, self.device = checked("seed", seed, int, 0), choose_device(device)
-        self.settings = self.Settings.of(type(self).__name__, settings)
+        self.settings: Any = self.Settings.of(type(self).__name__, settings)
+        if (
+            task.actions.continuous
+            and not self.takes_continuous_actions
+            and type(self).__module__.startswith("mftorch.")
+        ):
+            raise InputError(
+                f"{type(self).__name__} needs a list of actions, and these are continuous. Give action_levels."
+            )
         self.q.check(task.layout)
-        self.experience = Experience(len(task.layout), len(task.actions))
+        self.domain, self.progress = Domain(task), Progress()
+        self.experience = Experience(len(task.layout), task.actions)
         self.experience.extend(task.target)
         self.ledger = Ledger()
-        self.values: ActionValues | None = None
-        self.hopes: ActionValues | None = None  # the values to collect by, where they are not the policy's own
-        self.usable = np.ones(len(task.actions), bool)  # false for an action that no log holds
+        self.values: Trained | None = None  # the policy: action values or, for continuous actions, an actor
+        self.hopes: Any = None  # the values to collect by, where they are not the policy's own
         self.cache = NO_CACHE  # a sweep's runs share source samples and source models through it
         self.conceal: Callable[[str], str] = str  # takes passwords out of the options that are written to files
         self.lacks_task = False  # it was loaded without the cheap data that it learned from
@@ -68,15 +84,32 @@ class Learner(Fitting, ABC):
         self.history: list[dict[str, float]] = []  # the scalar metrics of every round
 
     @abstractmethod
-    def update(self, rng: np.random.Generator) -> ActionValues:
+    def update(self, rng: np.random.Generator) -> Trained:
         """Fit action values to everything held. Entries added to `self.metrics` are logged."""
 
     def prepare(self) -> None:
         """Do whatever can fail or help before an expensive step is spent. Called before each learn and fit."""
 
     def explore(self, values: Tensor) -> Tensor:
-        """(N, A) the probabilities with which to act while collecting. Illegal actions have the value -inf."""
-        return epsilon_greedy(values, self.settings.epsilon)
+        """(N, A) the probabilities with which to act while collecting. Illegal actions have the value -inf.
+
+        With continuous actions, `values` holds the (N, K) greedy actions instead. The result is then (N, 2 K): the
+        means and the standard deviations of the actions to take.
+        """
+        actions: Any = self.task.actions
+        if not actions.continuous:
+            return epsilon_greedy(values, self.settings.epsilon)
+        noise = self.settings.epsilon * (1 if self.has_cheap_data else _BLIND_NOISE)
+        return torch.from_numpy(actions.around(values.numpy(), noise))
+
+    def targets(self, rewards: Tensor, discounts: Tensor, next_values: Tensor) -> Tensor:
+        """(N,) one-step targets. `discounts` is 0 at terminal steps. `next_values` is (N, A) or, with continuous
+        actions, (N, 1) for the actor's own."""
+        return greedy_targets(rewards, discounts, next_values)
+
+    def fitted_q_iteration(self, samples: Samples, weights: np.ndarray, rng: np.random.Generator) -> ActionValues:
+        """Weighted fitted Q-iteration on these samples alone, for an `update` of your own."""
+        return FittedQ(self, self.domain, 0).iterate(samples, weights, rng)
 
     def learn(
         self,
@@ -97,22 +130,47 @@ class Learner(Fitting, ABC):
         if ledger.high_steps == self._fitted("high_steps") and (self.unfitted or (self.values is None and cheap_first)):
             self._round({}, callback)
         while not budget.spent(ledger) or ledger.high_steps > self._fitted("high_steps"):
-            self._round(self._collect(budget), callback)
+            metrics = self._collect(budget)
+            if not (len(self.target) or self.has_cheap_data or self.quick_rounds):
+                break  # the whole budget went on steps that failed
+            self._round(metrics, callback)
         return self
 
     def play(self, budget: Budget) -> None:
         """Collect one episode with the current policy, or as much of one as the budget allows."""
-        rng = np.random.default_rng([self.seed, _COLLECT, self.ledger.high_episodes])
+        rng = episode_stream(self.seed, self.ledger.high_episodes, self.ledger.failures)
         self.experience.play(self.expensive("learn"), self.acting, rng, budget, self.ledger)
 
     def acting(self, states: np.ndarray) -> np.ndarray:
-        """(N, A) the probabilities of the policy that collects."""
-        return self.explore(torch.from_numpy(self.legal_values(states, self.hopes or self.values))).numpy()
+        """The behaviour of the policy that collects."""
+        return self.behaviour(states, self.collecting(), self.domain)
+
+    def behaviour(self, states: np.ndarray, policy: Values | None, domain: Domain) -> np.ndarray:
+        """How `explore` acts around a policy on the domain's states."""
+        if not domain.actions.continuous:
+            return self.explore(torch.from_numpy(domain.legal_values(states, policy))).numpy()
+        if policy is None:
+            return domain.uniform(states)
+        behaviour = self.explore(torch.from_numpy(greedy := policy(states))).numpy()
+        if behaviour.shape != (len(states), 2 * greedy.shape[1]):
+            raise InputError("With continuous actions, explore must return (N, 2 K) means and standard deviations.")
+        return behaviour
+
+    def collecting(self) -> Values | None:
+        """The action values, or the actor, to collect by."""
+        return _ranking(self.hopes or self.values)
 
     def greedy(self) -> Policy:
         """The trained policy, on encoded states."""
-        values, choices = self.trained(), np.eye(len(self.task.actions))
-        return lambda states: choices.take(self.legal_values(states, values).argmax(1), 0)
+        self.trained()
+        return lambda states: self.task.actions.certain(self.best_actions(states))
+
+    def best_actions(self, states: np.ndarray, legal: np.ndarray | None = None) -> np.ndarray:
+        """The greedy actions, encoded. `legal` (N, A) replaces the masks that the environment has reported."""
+        policy = self.trained()
+        if self.task.actions.continuous:
+            return policy(states)
+        return self.domain.legal_values(states, _ranking(policy), legal).argmax(1)
 
     def fit(self) -> Self:
         """Train on what the learner holds, without touching the high-fidelity environment."""
@@ -130,23 +188,53 @@ class Learner(Fitting, ABC):
         self.experience.extend(self.task.encode(given))
         return self
 
-    def q_values(self, observations: Any) -> np.ndarray:
-        """One column an action: (A,) for one observation, (N, A) for a batch. Illegal actions have -inf."""
-        states, single = self.task.observations.encode(observations)
-        values = self.legal_values(states, self.trained())
-        return values[0] if single else values
+    def q_values(self, observations: Any, actions: Any = None) -> np.ndarray:
+        """The value of each of the `actions`, which are the environment's own: one for each observation, or several
+        for a single observation.
 
-    def predict(self, observations: Any) -> Any:
-        """The greedy action, as the environment takes it, for one observation or for each of a batch."""
-        best = self.q_values(observations).argmax(-1)
-        return self.task.actions.values[best] if best.ndim else self.task.actions.decode(best)
+        Listed actions may be left out. There is then one column an action: (A,) for one observation, (N, A) for a
+        batch. Illegal actions have -inf.
+        """
+        (states, single), codec, policy = self.task.observations.encode(observations), self.task.actions, self.trained()
+        if actions is None:
+            if codec.continuous:
+                raise InputError(
+                    "The actions are continuous, so name those to be valued: q_values(observations, actions)."
+                )
+            values = self.domain.legal_values(states, policy)
+            return values[0] if single else values
+        alone = single and np.size(actions) == codec.size
+        taken = codec.encode([actions] if alone else actions)
+        states = states.repeat(len(taken), 0) if single else states
+        if len(taken) != len(states):
+            raise InputError(f"There are {len(states)} observations but {len(taken)} actions.")
+        values = (
+            policy.values(states, taken)
+            if codec.continuous
+            else self.domain.legal_values(states, policy)[range(len(taken)), taken]
+        )
+        return values[0] if alone else values
+
+    def predict(self, observations: Any, action_mask: Any = None) -> Any:
+        """The greedy action, as the environment takes it, for one observation or for each of a batch.
+
+        `action_mask` is the environment's `info["action_mask"]`. Without it, the masks seen while learning hold.
+        """
+        (states, single), codec = self.task.observations.encode(observations), self.task.actions
+        if action_mask is not None:
+            action_mask = np.array(action_mask, bool)
+            if action_mask.size != len(states) * len(codec):
+                raise InputError(f"action_mask must hold {len(codec)} booleans for each observation.")
+            action_mask = action_mask.reshape(len(states), -1)
+        best = self.best_actions(states, action_mask)
+        return codec.decode(best[0]) if single else codec.decode_all(best)
 
     def evaluate(self, episodes: int) -> np.ndarray:
         """The greedy policy's score in each of `episodes` high-fidelity episodes, which never feed learning."""
         high, values = self.expensive("evaluate"), self.trained()
         episodes, rng = checked("episodes", episodes, int, 1), np.random.default_rng([self.seed, _EVALUATE])
-        on_gpu = self.device.type == "cuda" and takes_tensors(high) and self.task.action_mask is None
-        if on_gpu and isinstance(values, NetworkValues):
+        on_gpu = self.device.type == "cuda" and takes_tensors(high) and not self.domain.restricted
+        if on_gpu and isinstance(values, NetworkValues | QNetwork):
             played = scoring_episodes(high, values.of_tensor, episodes, rng, self.device)
             self.ledger.eval_steps += len(played)
         else:
@@ -180,8 +268,19 @@ class Learner(Fitting, ABC):
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Take back what `state_dict` gave. Arrays come back as tensors."""
 
-    def restore_values(self, state: dict[str, Any]) -> ActionValues:
-        return self.q.restore(state, self.task.layout, self.device)
+    def restore_values(self, state: dict[str, Any]) -> Trained:
+        return restore_policy(state, self.task.layout, self.task, self.q, self.device)
+
+    def notice_deadline(self) -> None:
+        """Look for a column that tells when episodes are cut."""
+
+    def low_policy(self) -> tuple[Trained, Domain] | None:
+        """Behind a state map: a policy for the simulator's own states, and their domain."""
+        return None
+
+    def chosen(self) -> dict[str, Any]:
+        """The options with which a run makes the same choices again, whatever the timing."""
+        return {}
 
     @property
     def unfitted(self) -> bool:
@@ -214,9 +313,9 @@ class Learner(Fitting, ABC):
 
     def mark_usable(self, actions: np.ndarray) -> None:
         """With no environment to try them in, actions that are not among `actions` are never chosen."""
-        if self.task.high is None:
-            self.usable = np.bincount(actions, minlength=len(self.usable)) > 0
-            if unseen := [self.task.actions.labels[index] for index in np.flatnonzero(~self.usable)]:
+        if self.task.high is None and not self.task.actions.continuous:
+            self.domain.usable = np.bincount(actions, minlength=len(self.task.actions)) > 0
+            if unseen := [self.task.actions.labels[index] for index in np.flatnonzero(~self.domain.usable)]:
                 message = f"No data holds the action {'; '.join(unseen)}, so the policy will never choose it."
                 warnings.warn(message, MftorchWarning, 2)
 
@@ -227,14 +326,20 @@ class Learner(Fitting, ABC):
         wanted = wanted if size is None else Budget(episodes=self._fitted("high_episodes") + size)
         while not (budget.spent(ledger) or wanted.spent(ledger)):
             self.play(budget)
-        new = self.target[first_step - ledger.high_steps :]
+        new = self.target[max(self._fitted("target_samples"), len(self.target) + first_step - ledger.high_steps) :]
         count = new.last.sum()
-        return {"rollout/ep_rew_mean": new.rewards.sum() / count, "rollout/ep_len_mean": len(new) / count}
+        return (
+            {"rollout/ep_rew_mean": new.rewards.sum() / count, "rollout/ep_len_mean": len(new) / count} if count else {}
+        )
 
     def _round(self, metrics: Metrics, callback: Callable[[Self], object] | None) -> None:
         self.metrics = metrics
-        self.values = self.update(np.random.default_rng([self.seed, _UPDATE, len(self.history)]))
-        counts = self.ledger.counts() | {"target_samples": len(self.target) or self.ledger.high_steps}
+        with torch.inference_mode(False):
+            self.notice_deadline()
+            self.values = self.update(np.random.default_rng([self.seed, _UPDATE, len(self.history)]))
+        counts = self.ledger.counts() | {
+            "target_samples": len(self.target) or self.ledger.high_steps * self.quick_rounds
+        }
         self.metrics |= {f"budget/{name}": count for name, count in counts.items()}
         self.history.append({name: float(value) for name, value in self.metrics.items() if np.ndim(value) == 0})
         if callback is not None:
@@ -250,7 +355,11 @@ class Learner(Fitting, ABC):
             raise InputError(f"{method}() needs a high-fidelity environment, and this task has none. Logs need fit().")
         return self.task.high
 
-    def trained(self) -> ActionValues:
+    def trained(self) -> Trained:
         if self.values is None:
             raise InputError("The learner has not been trained. Call learn() or fit() first.")
         return self.values
+
+
+def _ranking(policy: Any) -> Any:
+    return policy.ranking if isinstance(policy, ActionValues) else policy

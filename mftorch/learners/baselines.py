@@ -1,7 +1,6 @@
-"""What a user could do with the cheap data in place of IW-FQI or MFMC."""
+"""What a user could do with the cheap data in place of IW-FQI or MFMC. They get the solver that those would."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import torch
@@ -9,75 +8,62 @@ from torch import Tensor
 
 from mftorch.data.samples import Samples
 from mftorch.errors import InputError
-from mftorch.learners.anchors import imitating
-from mftorch.learners.base import Learner
-from mftorch.learners.fitting import REFINING_ITERATIONS
-from mftorch.learners.iteration import Iteration
-from mftorch.learners.low_fidelity import LowFidelity
-from mftorch.learners.rollouts import source_samples
-from mftorch.models.q_function import ActionValues
-from mftorch.settings import BaselineSettings, MFMCSettings
-from mftorch.tasks.budget import Ledger
-from mftorch.tasks.task import Task
+from mftorch.learners.composed import Composed
+from mftorch.settings import BaselineSettings
+from mftorch.solvers.anchors import imitating
+from mftorch.solvers.fitted import REFINING_ITERATIONS, FittedQ
+from mftorch.solvers.iteration import Iteration
+from mftorch.solvers.lifting import lifted
+from mftorch.solvers.solver import Problem, Solver, Trained
+from mftorch.solvers.td3 import TD3
+from mftorch.tasks.simulator import Simulator
+from mftorch.transfer.source_samples import sources_of
+from mftorch.transfer.transfer import Transfer
+from mftorch.transfer.unweighted import Unweighted
 
 _REHEARSED_STATES = 2500
 
 
-class CheapOnly(Learner):
-    """Fitted Q-iteration on the sources, or on the simulators, as if they were the real system."""
+class CheapOnly(Composed):
+    """Solves the simulator, or the sources' samples, as if they were the real system."""
 
     name = "cheap_only"
     Settings = BaselineSettings
+    counter_class = None
     starts_from_cheap_data = True
-    cheap: Samples | None = None
 
-    def update(self, rng: np.random.Generator) -> ActionValues:
-        return self.on_high_states(self.pretrained)
+    def update(self, rng: np.random.Generator) -> Trained:
+        transfer = self.transfer
+        assert isinstance(transfer, Unweighted)
+        policy = self.solver.improve(transfer.fit(self.cheap_target[:0], rng), rng)
+        if len(self.target):
+            policy = self.adapted(policy, transfer, rng)
+        return lifted(policy, self, self.target[:0], rng) if self.mapped else policy
 
-    def prepare(self) -> None:
-        """Gather the cheap samples and train on them. With a state map they are in the simulator's states."""
-        if self.cheap is not None:
-            return
-        task, spent, rng = self.task, Ledger(), np.random.default_rng(self.seed)
-        if self.settings.simulator and task.simulators:
-            lows = [LowFidelity(self, simulator, MFMCSettings()) for simulator in task.simulators]
-            for low in lows:
-                low.start(spent, rng)
-            cover = Samples.join([low.cover for low in lows])
-            guide = self.rough_fit(cover, np.ones(len(cover)), rng, self.cheap_layout)
-            cheap = Samples.join([low.training(guide, low.cover.states[:0], spent, rng) for low in lows])
-        elif not self.settings.simulator and (given := source_samples(task, self.cache))[0]:
-            cheap, spent.low_steps = Samples.join(list(given[0].values())), given[1]
-        else:
+    def adapted(self, pretrained: Trained, cheap: Unweighted, rng: np.random.Generator) -> Trained:
+        """What the real samples make of the pre-trained policy."""
+        return pretrained
+
+    def continued(self, pretrained: Trained, samples: Samples, states: np.ndarray, rng: np.random.Generator) -> Trained:
+        """An actor that starts as the pre-trained one is in `states`, and is then trained on `samples`."""
+        solver = TD3(self, self.solver.domain, TD3.later_steps)
+        solver.imitate(pretrained, states, rng)
+        return solver.improve(Problem.of(samples), rng)
+
+    def make_transfer(self, solver: Solver) -> Transfer:
+        if not (self.task.simulators if self.settings.simulator else sources_of(self.task)):
             raise InputError(f"The task has no {'simulator' if self.settings.simulator else 'sources'}.")
-        self.cheap, self.pretrained, self.ledger.low_steps = cheap, self.solve(cheap, rng), spent.low_steps
+        return Unweighted(self, solver, self.lows, not self.settings.simulator)
 
-    def solve(self, samples: Samples, rng: np.random.Generator) -> ActionValues:
-        return self.fitted_q_iteration(samples, np.ones(len(samples)), rng, self.cheap_layout)
-
-    @property
-    def mapped(self) -> bool:
-        return self.settings.simulator and self.task.state_map is not None
-
-    @property
-    def cheap_layout(self) -> Any:
-        return self.task.simulators[0].observations.layout if self.mapped else self.task.layout
-
-    @property
-    def cheap_target(self) -> Samples:
-        return self.task.low_samples(self.target) if self.mapped else self.target
+    def simulators(self) -> dict[str, Simulator]:
+        if self.settings.simulator:
+            return {f"simulator_{number}": low for number, low in enumerate(self.task.simulators, 1)}
+        sources = sources_of(self.task).items()
+        return {name: source[1] for name, source in sources if isinstance(source, tuple) and source[0].whole}
 
     @property
     def has_cheap_data(self) -> bool:
         return True
-
-    def on_high_states(self, values: ActionValues) -> ActionValues:
-        return _Mapped(values, self.task) if self.mapped else values
-
-    def restore_values(self, state: dict[str, Any]) -> ActionValues:
-        if state.get("mapped", False) != self.mapped:
-            raise InputError("This policy acts through a state map. Load it with its task.")
-        return self.on_high_states(self.q.restore(state.get("low", state), self.cheap_layout, self.device))
 
 
 class Pooled(CheapOnly):
@@ -85,10 +71,11 @@ class Pooled(CheapOnly):
 
     name = "pooled"
 
-    def update(self, rng: np.random.Generator) -> ActionValues:
-        if self.cheap is None or not len(self.target):
-            return super().update(rng)
-        return self.on_high_states(self.solve(Samples.join([self.cheap_target, self.cheap]), rng))
+    def adapted(self, pretrained: Trained, cheap: Unweighted, rng: np.random.Generator) -> Trained:
+        samples = Samples.join([self.cheap_target, cheap.samples(rng)])
+        if self.task.actions.continuous:
+            return self.continued(pretrained, samples, samples.states, rng)
+        return FittedQ(self, self.solver.domain, 0).improve(Problem.of(samples), rng)
 
 
 class FineTuned(CheapOnly):
@@ -100,30 +87,20 @@ class FineTuned(CheapOnly):
 
     name = "fine_tuned"
 
-    def update(self, rng: np.random.Generator) -> ActionValues:
-        if self.cheap is None or not len(self.target):
-            return super().update(rng)
-        target, size, states = self.cheap_target, len(self.target), rng.choice(self.cheap.states, _REHEARSED_STATES)
-        anchors = imitating(states, self.pretrained(states), self.device)
-        design = self.design(target, np.ones(size), rng, self.cheap_layout)
-        design = anchors.added_to(replace(design, iterations=REFINING_ITERATIONS), 9 * len(anchors.actions) / size)
-        rewards, discounts = self.tensors(target)
-        start = self.pretrained(design.queries)
-        allowed = np.isfinite(start) if self.mapped else self.allowed(design.queries)
+    def adapted(self, pretrained: Trained, cheap: Unweighted, rng: np.random.Generator) -> Trained:
+        target, size, states = self.cheap_target, len(self.target), cheap.samples(rng).states
+        if self.task.actions.continuous:
+            return self.continued(pretrained, target, states, rng)
+        fitted, states = FittedQ(self, self.solver.domain, 0), rng.choice(states, _REHEARSED_STATES)
+        anchors = imitating(states, pretrained(states), self.device)
+        design = replace(fitted.design(target, np.ones(size), rng), iterations=REFINING_ITERATIONS)
+        design, (rewards, discounts) = anchors.added_to(design, 9 * len(anchors.actions) / size), fitted.tensors(target)
 
         def backup(values: Tensor) -> Tensor:
             return torch.cat([self.targets(rewards, discounts, values[:size]), anchors.backup(values[size:])])
 
-        values, self.metrics["train/loss"] = Iteration(self.q, design, start, allowed, self.pretrained).run(backup)
-        return self.on_high_states(values)
-
-
-class _Mapped(ActionValues):
-    def __init__(self, low: ActionValues, task: Task):
-        self.low, self.task = low, task
-
-    def __call__(self, states: np.ndarray) -> np.ndarray:
-        return self.low(self.task.low_states(states))
-
-    def state_dict(self) -> dict[str, Any]:
-        return {"mapped": True, "low": self.low.state_dict()}
+        iteration = Iteration(
+            self.q, design, pretrained(design.queries), fitted.domain.allowed(design.queries), pretrained
+        )
+        values, self.metrics["train/loss"] = iteration.run(backup)
+        return values

@@ -19,6 +19,7 @@ LEARNERS = {
     "sdt": "mftorch.learners.sdt:SDT",
 }
 Q_FUNCTIONS = {
+    "auto": "mftorch.models.network:Auto",
     "network": "mftorch.models.network:Network",
     "table": "mftorch.models.table:Table",
     "trees": "mftorch.models.trees:Trees",

@@ -28,7 +28,8 @@ from mftorch.tasks.spaces import describe, rebuild
 from mftorch.tasks.task import Task
 
 FORMAT = "mftorch checkpoint"
-VERSION = 2
+VERSION = 3
+_COMPOSED = ("cheap_only", "fine_tuned", "fqi", "iwfqi", "mc", "mfmc", "pooled")
 
 
 def save(learner: Learner, path: str | PathLike[str]) -> None:
@@ -52,6 +53,7 @@ def save(learner: Learner, path: str | PathLike[str]) -> None:
             "observation_space": describe(task.observations.space),
             "action_space": describe(task.actions.space),
             "action_levels": task.actions.levels,
+            "actions_inferred": task.actions.inferred,
             "observation_names": [task.layout.names[column] for column in task.observations.places.argsort()],
             "periodic": {int(column): task.layout.periods[column] for column in np.flatnonzero(task.layout.periods)},
             "gamma": task.gamma,
@@ -60,7 +62,8 @@ def save(learner: Learner, path: str | PathLike[str]) -> None:
         },
         "values": None if learner.values is None else learner.values.state_dict(),
         "hopes": None if learner.hopes is None else learner.hopes.state_dict(),
-        "usable": learner.usable,
+        "usable": learner.domain.usable,
+        "masks": task.masks.state_dict() if task.masks else None,
         "set_aside": learner.set_aside,
         "target": learner.target.arrays(),
         "ledger": asdict(learner.ledger),
@@ -68,7 +71,7 @@ def save(learner: Learner, path: str | PathLike[str]) -> None:
         "state": learner.state_dict(),
     }
     with replacing(Path(path)) as file:
-        torch.save(_plain(content), file)
+        torch.save(plain(content), file)
 
 
 def load(
@@ -96,8 +99,8 @@ def load(
             settings = {item.name: settings[item.name] for item in fields(kind.Settings) if item.name in settings}
         given = task or _saved_task(content["task"], action_mask)
         loaded = (learner or kind)(given, q=q or _q(content["q"], network), device=device, **settings)
-        _restore(loaded, content, Path(path))
         loaded.lacks_task = task is None and content["task"]["cheap_data"]
+        _restore(loaded, content, Path(path))
         return loaded
 
 
@@ -112,11 +115,26 @@ def _opened(path: Path) -> Iterator[dict[str, Any]]:
     file = path / CHECKPOINT if path.is_dir() else path
     content = read(file)
     try:
-        yield content
+        yield _upgraded(content)
     except InputError as error:
         raise InputError(f"Cannot load {file}. {error}") from None
     except (LookupError, TypeError, ValueError, AttributeError, AssertionError) as error:
         raise InputError(f"{file} is not a whole mftorch checkpoint: {error!r}") from error
+
+
+def _upgraded(content: dict[str, Any]) -> dict[str, Any]:
+    """Before version 3 a learner saved no choice of solver: it counted, or else it ran fitted Q-iteration."""
+    if (
+        content["version"] >= 3
+        or content["learner"] not in _COMPOSED
+        or not isinstance(state := content["state"], dict)
+    ):
+        return content
+    counted = "surveys" in state
+    choice = ["table" if counted else "fitted", content["settings"].get("low_steps", 20_000), False, 0.0]
+    policy = state.get("low_values") if content["learner"] == "mfmc" else content["values"]
+    kept = policy is not None and not policy.keys() & {"counted", "mapped"}
+    return content | {"state": state | {"choice": choice, "solver": {"policy": policy if kept else None}}}
 
 
 def read(path: Path) -> dict[str, Any]:
@@ -148,6 +166,7 @@ def _saved_task(facts: dict[str, Any], action_mask: Callable[[Any], Any] | None 
     spaces: dict[str, Any] = {name: rebuild(facts[name]) for name in ("observation_space", "action_space")}
     kept = {name: facts[name] for name in ("action_levels", "observation_names", "gamma")}
     task = Task(**spaces, **kept, action_mask=action_mask)
+    task.actions.inferred = facts.get("actions_inferred", False)
     task.layout.periods[list(facts["periodic"])] = list(facts["periodic"].values())
     return task
 
@@ -155,8 +174,8 @@ def _saved_task(facts: dict[str, Any], action_mask: Callable[[Any], Any] | None 
 def _require_same_task(facts: dict[str, Any], task: Task) -> None:
     saved = _saved_task(facts)
     require_same_observations(saved.observations, task.observations, "It")
-    if not np.array_equal(saved.actions.values, task.actions.values):
-        raise InputError(f"Its actions are {saved.actions.labels}, but the task's are {task.actions.labels}.")
+    if saved.actions.facts != task.actions.facts:
+        raise InputError(f"Its actions are {saved.actions}, but the task's are {task.actions}.")
     if not np.array_equal(saved.layout.periods, task.layout.periods):
         if not np.array_equal(saved.layout.periods[task.observations.places], task.layout.periods):
             raise InputError(f"Its periodic columns are {facts['periodic']}, and the task's differ.")
@@ -182,25 +201,27 @@ def _restore(learner: Learner, content: dict[str, Any], path: Path) -> None:
         learner.values = learner.restore_values(content["values"])
     if content.get("hopes") is not None:
         learner.hopes = learner.restore_values(content["hopes"])
-    learner.usable = content["usable"].numpy() | (task.high is not None)
-    learner.experience = Experience(len(task.layout), len(task.actions))
+    learner.domain.usable = content["usable"].numpy() | (task.high is not None)
+    if content.get("masks") is not None and task.masks is not None:
+        task.masks.load_state_dict(content["masks"])
+    learner.experience = Experience(len(task.layout), task.actions)
     learner.experience.extend(Samples.from_tensors(content["target"]))
     learner.ledger, learner.history = Ledger(**content["ledger"]), content["history"]
     learner.set_aside = content.get("set_aside", [])
     learner.load_state_dict(content["state"])
     if path.is_dir() and (path / JOURNAL).exists():
-        samples, seconds = steps_after(path / JOURNAL, learner.ledger.high_steps)
+        samples, entries = steps_after(path / JOURNAL, learner.ledger.high_steps)
         learner.experience.extend(samples)
-        for first, taken in zip(np.roll(samples.last, 1).tolist(), seconds.tolist(), strict=True):
-            learner.ledger.count(first, taken)
+        for good, stepped, first, seconds in entries:
+            learner.ledger.count(first, seconds) if good else learner.ledger.count_failure(stepped, seconds)
 
 
-def _plain(value: Any) -> Any:
+def plain(value: Any) -> Any:
     """`value` in the types that can be read back safely."""
     if isinstance(value, dict):
-        return {key: _plain(item) for key, item in value.items()}
+        return {key: plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
+        return [plain(item) for item in value]
     if isinstance(value, np.ndarray):
         return torch.from_numpy(value.copy())
     if isinstance(value, torch.Tensor):

@@ -14,12 +14,12 @@ from mftorch.errors import InputError
 from mftorch.estimators.first_visit import Estimates, improve
 from mftorch.learners import table_loop
 from mftorch.learners.base import Learner
-from mftorch.learners.fitting import Metrics
-from mftorch.learners.policies import epsilon_greedy
 from mftorch.models.q_function import ActionValues, QFunction
 from mftorch.models.table import Table, WholeTable
 from mftorch.paper_settings import MCRLSettings
 from mftorch.settings import checked
+from mftorch.solvers.policies import epsilon_greedy
+from mftorch.solvers.solver import Metrics
 from mftorch.tasks.budget import Budget
 from mftorch.tasks.system import ENDLESS
 from mftorch.tasks.table_env import Dynamics, table_of

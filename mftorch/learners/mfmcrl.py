@@ -17,6 +17,7 @@ from mftorch.learners import table_loop
 from mftorch.learners.mcrl import MCRL, packed, unpacked
 from mftorch.models.q_function import ActionValues, QFunction
 from mftorch.paper_settings import MFMCRLSettings
+from mftorch.tasks.probe import probe
 from mftorch.tasks.system import ENDLESS
 from mftorch.tasks.table_env import Dynamics, TableMap, table_of
 from mftorch.tasks.task import Task
@@ -64,15 +65,23 @@ class MFMCRL(MCRL):
         return pairs, rewards
 
     def prepare(self) -> None:
-        task, count = self.task, len(self.task.actions)
+        task = self.task
+        if task.sources and not task.simulators:
+            raise InputError("MFMCRL learns from a simulator, and the task has only sources. Give one as low=.")
         if not task.simulators:
             return warnings.warn("The task has no simulator, so MFMCRL runs as plain MCRL.", MftorchWarning, 3)
         if len(task.simulators) > 1:
             raise InputError(f"MFMCRL takes one simulator (low=), and the task has {len(task.simulators)}.")
         if task.action_mask is not None:
             raise InputError("MFMCRL's rollouts cannot obey an action_mask. Use learner=mfmc with q=table.")
+        if not self._checked and self.simulator.batch is None:
+            found = probe(self.simulator, lambda states: task.actions.uniform(len(states)))
+            self.ledger.low_steps += found.steps
+            if not found.settable:
+                raise InputError(
+                    f"MFMCRL starts its simulator from chosen states, but {found.verdict}. Use learner=mfmc."
+                )
         if not self._checked:
-            self.ledger.low_steps += self.simulator.check(lambda states: np.ones((len(states), count)))
             task.check_state_map(self.seed)
             self._checked = True
 

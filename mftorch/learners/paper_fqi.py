@@ -8,12 +8,13 @@ import numpy as np
 import torch
 
 from mftorch.data.samples import Samples
-from mftorch.errors import MftorchWarning
+from mftorch.errors import InputError, MftorchWarning
 from mftorch.estimators.returns import value_bounds
 from mftorch.learners.base import Learner
-from mftorch.learners.iteration import Iteration
-from mftorch.learners.rollouts import source_samples
 from mftorch.models.q_function import ActionValues
+from mftorch.solvers.fitted import FittedQ
+from mftorch.solvers.iteration import Iteration
+from mftorch.transfer.source_samples import source_samples
 
 
 class PaperFQI(Learner):
@@ -30,20 +31,21 @@ class PaperFQI(Learner):
         """With `reward_weights`, the first fit is a model of the rewards, which replaces them from then on."""
         used = samples[weights > 0]
         self.mark_usable(used.actions)
-        design = self.design(used, weights[weights > 0], rng)
+        fitted = FittedQ(self, self.domain, 0)
+        design = fitted.design(used, weights[weights > 0], rng)
         start = np.zeros((len(used), design.action_count))
         if reward_weights is not None:
             paid = samples[reward_weights > 0]
-            first = self.design(paid, reward_weights[reward_weights > 0], rng)
+            first = fitted.design(paid, reward_weights[reward_weights > 0], rng)
             first = replace(first, queries=np.concatenate([used.states, used.next_states]), iterations=1)
             modelled = self.q.mean_regression(first).fit(torch.tensor(paid.rewards, device=self.device))
             own, start = np.split(modelled.cpu().numpy(), 2)
             used = replace(used, rewards=own[range(len(used)), used.actions])
             design = replace(design, iterations=max(1, design.iterations - 1))
-        rewards, discounts = self.tensors(used)
+        rewards, discounts = fitted.tensors(used)
         # Trees only average, so they stay within these bounds by themselves. A network needs them.
         low, high = value_bounds(rewards, discounts, self.task.gamma, design.iterations + 1)
-        iteration = Iteration(self.q, design, start, self.allowed(used.next_states))
+        iteration = Iteration(self.q, design, start, self.domain.allowed(used.next_states))
         values, self.metrics["train/loss"] = iteration.run(
             lambda next_values: self.targets(rewards, discounts, next_values).clamp(min(low, 0), max(high, 0))
         )
@@ -66,10 +68,14 @@ class SampleTransfer(PaperFQI):
         return self.transfer(self.sources, rng)
 
     def prepare(self) -> None:
+        if self.task.simulators and not self.task.sources:
+            raise InputError(
+                f"{type(self).__name__} learns from sources, and the task has only simulators. Give sources=."
+            )
         if not self.task.sources:
             warnings.warn(f"The task has no sources, so {type(self).__name__} runs as plain FQI.", MftorchWarning, 3)
         elif self.sources is None:
-            self.sources, self.ledger.low_steps = source_samples(self.task, self.cache)
+            self.sources, self.ledger.low_steps = source_samples(self, self.domain)
 
     def inputs(self, samples: Samples) -> np.ndarray:
         """(N, P) the states and the actions, both in the environment's own values."""

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from mftorch.data.samples import Samples
+from mftorch.estimators.exchangeability import typical_gaps
 from mftorch.models.gp import GaussianProcess
 from mftorch.models.outcomes import StepSpace, ordinary_steps, without_rounding
 from mftorch.models.termination import Termination
@@ -33,10 +34,11 @@ class Calibration:
         self.flat_reward = None if rewards else target.rewards.mean()
         outcomes, usual = space.outcomes(target), space.outcomes(self._believed(reference))
         draws = space.outcomes(self._believed(paired)).reshape(len(target), -1, outcomes.shape[1])
-        gaps = outcomes - draws.mean(1)
         # An ending often brings its own prize, so a reward is compared with the draws that ended as it did.
         alike = paired.terminated.reshape(len(target), -1) == target.terminated[:, None]
-        gaps[:, 0] = ((outcomes[:, :1] - draws[..., 0]) * alike).sum(1) / np.maximum(alike.sum(1), 1)
+        like = np.where(alike.any(1), (draws[..., 0] * alike).sum(1) / np.maximum(alike.sum(1), 1), outcomes[:, 0])
+        paid = np.where(alike, draws[..., 0], like[:, None])
+        gaps = typical_gaps(outcomes, np.dstack([paid, draws[..., 1:]]))
         self.centre = usual.mean(0)
         self.steady = (draws.var(1).mean(0) < _STEADY * usual.var(0)) & (draws.shape[1] > 1)
         self.steady[0] = False  # an ending's prize need not scale as other rewards do

@@ -1,24 +1,15 @@
 """Gradient steps on a network under a linear layer, of whose outputs each row is asked for two."""
 
 from collections.abc import Callable
-from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import silu
 from torch.nn.utils import parameters_to_vector, vector_to_parameters
-from torch.optim.adam import adam
+
+from mftorch.models.adam import Adam
 
 Loss = Callable[[Tensor, Tensor], Tensor]
-
-_USUAL: dict[str, Any] = {
-    "beta1": 0.9,
-    "beta2": 0.999,
-    "eps": 1e-8,
-    "weight_decay": 0,
-    "amsgrad": False,
-    "maximize": False,
-}
 
 
 def perceptron(inputs: int, width: int) -> nn.Module:
@@ -26,14 +17,11 @@ def perceptron(inputs: int, width: int) -> nn.Module:
 
 
 class Descent:
-    """For any network and loss. It uses PyTorch's Adam step without the Optimizer class, whose first use spends
-    over a second importing the compiler."""
+    """For any network and loss."""
 
     def __init__(self, body: nn.Module, top: nn.Linear, loss: Loss):
         self.body, self.top, self.loss = body, top, loss
-        self.parameters = self._parameters()
-        self.means, self.squares = ([torch.zeros_like(p) for p in self.parameters] for _ in range(2))
-        self.counts = [parameter.new_zeros(()) for parameter in self.parameters]
+        self.adam = Adam(self._parameters())
 
     def _parameters(self) -> list[Tensor]:
         return [part for part in (*self.body.parameters(), *self.top.parameters()) if part.requires_grad]
@@ -42,12 +30,11 @@ class Descent:
         """Of the mean loss of the outputs at the (N, 2) `columns` against the (N, 2) `goals`."""
         with torch.enable_grad():
             loss = self.loss(self.top(self.body(inputs)).gather(1, columns), goals).mean()
-        return [part.contiguous() for part in torch.autograd.grad(loss, self.parameters, materialize_grads=True)]
+        return list(torch.autograd.grad(loss, self.adam.parameters, materialize_grads=True))
 
     def step(self, inputs: Tensor, columns: Tensor, goals: Tensor, rate: float) -> None:
         """Call it with gradients switched off."""
-        gradients = self.gradients(inputs, columns, goals)
-        adam(self.parameters, gradients, self.means, self.squares, [], self.counts, fused=True, lr=rate, **_USUAL)
+        self.adam.step(self.gradients(inputs, columns, goals), rate)
 
 
 class PerceptronDescent(Descent):
@@ -61,7 +48,7 @@ class PerceptronDescent(Descent):
         self._layers = [layer.data.view(len(layer), -1) for layer in layers]
         parts = self._gradient.split([layer.numel() for layer in layers])
         self._slopes = [part.view_as(layer) for part, layer in zip(parts, layers, strict=True)]
-        return [vector]
+        return [vector.requires_grad_()]
 
     def gradients(self, inputs: Tensor, columns: Tensor, goals: Tensor) -> list[Tensor]:
         weights, biases, columns = self._layers[::2], self._layers[1::2], columns.T

@@ -1,6 +1,8 @@
 """Where the models run."""
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -17,6 +19,17 @@ def choose_device(name: str | torch.device) -> torch.device:
     if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
         raise InputError(f"device={name} was asked for, but PyTorch finds no such GPU. Use device=cpu or device=auto.")
     return device
+
+
+@contextmanager
+def training(seed: int, device: torch.device) -> Iterator[None]:
+    """Gradients are on, and the seed fixes what PyTorch draws, such as a user's dropout. Nothing outlasts this."""
+    with torch.inference_mode(False), torch.enable_grad(), torch.random.fork_rng([device] * (device.type == "cuda")):
+        torch.default_generator.manual_seed(seed)
+        if device.type == "cuda":
+            with torch.cuda.device(device):
+                torch.cuda.manual_seed(seed)
+        yield
 
 
 def on_device(state: dict[str, Any], device: torch.device) -> dict[str, Any]:

@@ -4,6 +4,7 @@ Values change far more sharply than dynamics do. With a few samples a regression
 between advancing and standing still, while a model of the steps already can.
 """
 
+import math
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -16,7 +17,7 @@ from mftorch.models.outcomes import Forecast, TargetModel, can_model, ordinary_s
 from mftorch.models.termination import Termination
 
 JITTER = 0.25  # of each column's standard deviation
-_LEAST_SAMPLES, _MOST_SAMPLES, _NEIGHBOURS = 20, 30_000, 3
+_LEAST_SAMPLES, _MOST_SAMPLES, _NEIGHBOURS, _PLAYED_NEIGHBOURS = 20, 30_000, 3, 6
 _HALF_WEIGHT_DOUBT = 0.05  # the share of an outcome's variance that the model leaves open
 
 
@@ -59,9 +60,16 @@ class Emulator:
         self.samples, self.forecast = samples[kept], Forecast(*(part[kept] for part in forecast))
         self.model, self.termination, self.space = model, termination, model.space
         self.worst = self.samples.rewards[ordinary_steps(self.samples)].min()
-        self.rows = {action: np.flatnonzero(self.samples.actions == action) for action in np.unique(samples.actions)}
-        self.trees = {a: KDTree(self.space.scaling(self.samples.states[r])) for a, r in self.rows.items() if len(r)}
+        points, groups = self._places(self.samples.states, self.samples.actions)
+        self.rows = {group: np.flatnonzero(groups == group) for group in np.unique(groups).tolist()}
+        self.trees = {group: KDTree(points[rows]) for group, rows in self.rows.items()}
         self.misfit = self._misfit()
+        self._reach = (
+            3
+            * JITTER
+            * (len(self.space.scaling.layout) + math.prod(samples.actions.shape[1:]) * (samples.actions.ndim > 1))
+            ** 0.5
+        )
 
     def _misfit(self) -> np.ndarray:
         """(N,) the share of an outcome's variance that the model misses around each sample, as at a kink. There
@@ -80,7 +88,7 @@ class Emulator:
         layout = self.space.scaling.layout
         origin, distance = self._nearest(states, actions)
         # A smooth model can be sure of itself far from where an action was ever tried; that is no evidence.
-        near = distance < 3 * JITTER * len(layout) ** 0.5
+        near = distance < self._reach
         near &= (states == self.samples.states[origin])[:, layout.discrete].all(1)
         states, actions = states[near], actions[near]
         mean, variance, _ = self.model.predict(states, actions)
@@ -94,6 +102,24 @@ class Emulator:
         mean = self.model.mean(states, actions, self.forecast.source_variances[origin])
         return self._moved(origin, states, actions, mean)
 
+    def play(self, states: np.ndarray, actions: np.ndarray, rng: np.random.Generator, doubt: float) -> Samples:
+        """`step` for a solver, which would learn where each sample's luck lies if it always met the nearest one.
+
+        With `doubt`, each reward loses that many standard errors, and a step far from all samples pays the worst.
+        """
+        origin, distance = self._nearest(states, actions, rng)
+        mean = self.model.mean(states, actions, self.forecast.source_variances[origin])
+        steps = self._moved(origin, states, actions, mean)
+        if not doubt:
+            return steps
+        rewards = steps.rewards - doubt * np.sqrt(self.forecast.variance[origin, 0])
+        guessed = np.maximum(
+            self.misfit[origin] / (self.misfit[origin] + 4 * _HALF_WEIGHT_DOUBT),
+            (distance / self._reach - 1).clip(0, 1),
+        )
+        rewards -= guessed * (rewards - self.worst).clip(min=0) * (steps.terminated == 0)
+        return replace(steps, rewards=rewards)
+
     def risk(self, states: np.ndarray, actions: np.ndarray) -> np.ndarray:
         """(N,) how much less each step may pay: a standard error, and the worst as far as the step is guesswork."""
         misfit = self.misfit[self._nearest(states, actions)[0]]
@@ -101,12 +127,23 @@ class Emulator:
         guessed = misfit / (misfit + 4 * _HALF_WEIGHT_DOUBT)
         return np.sqrt(variance[:, 0]) + guessed * (mean[:, 0] - self.worst).clip(min=0)
 
-    def _nearest(self, states: np.ndarray, actions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        origin, distance, points = np.zeros(len(states), int), np.full(len(states), np.inf), self.space.scaling(states)
-        for action in self.trees.keys() & set(actions.tolist()):
-            wanted = actions == action
-            distance[wanted], nearest = self.trees[action].query(points[wanted], eps=0.3)
-            origin[wanted] = self.rows[action][nearest]
+    def _places(self, states: np.ndarray, actions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Points, and the group among which each has its neighbours. Each listed action is a group of its own."""
+        if actions.ndim > 1:
+            return self.space.inputs(states, actions), np.zeros(len(states), int)
+        return self.space.scaling(states), actions
+
+    def _nearest(
+        self, states: np.ndarray, actions: np.ndarray, rng: np.random.Generator | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The nearest sample and its distance. With `rng`, the sample is one of the few nearest."""
+        origin, distance = np.zeros(len(states), int), np.full(len(states), np.inf)
+        points, groups = self._places(states, actions)
+        for group in self.trees.keys() & set(groups.tolist()):
+            wanted, count = groups == group, 1 if rng is None else min(_PLAYED_NEIGHBOURS, len(self.rows[group]))
+            distances, nearest = self.trees[group].query(points[wanted], range(1, count + 1), eps=0.3)
+            picked = 0 if rng is None else rng.integers(count, size=len(nearest))
+            origin[wanted], distance[wanted] = self.rows[group][nearest[range(len(nearest)), picked]], distances[:, 0]
         return origin, distance
 
     def _moved(self, origin: np.ndarray, states: np.ndarray, actions: np.ndarray, mean: np.ndarray) -> Samples:

@@ -12,7 +12,6 @@ from mftorch.data.layout import Layout
 from mftorch.errors import InputError
 from mftorch.models.devices import on_device
 from mftorch.models.points import farthest_points
-from mftorch.models.q_function import Design
 from mftorch.models.scaling import Scaling
 
 _ROWS_PER_CENTRE = 6
@@ -36,14 +35,23 @@ class Features:
         self.offsets = -0.5 * self.centres.square().sum(1) / self.width**2
 
     @classmethod
-    def covering(cls, design: Design, most: int, body: Callable[[int, int], nn.Module]) -> "Features":
-        """Features whose centres cover the design's states."""
-        scaling = Scaling.of(design.layout, design.states)
-        states = design.states[design.rng.permutation(len(design.states))[:30_000]]
-        distinct = np.unique(states, axis=0) if len(design.layout) <= 64 else states
-        repeated = design.layout.discrete.all() or len(distinct) <= len(states) / _ROWS_PER_CENTRE
-        exact = bool(repeated and len(distinct) <= _MOST_EXACT_STATES)
-        points = torch.as_tensor(scaling(distinct if exact else states[:4000]), device=design.device).float()
+    def covering(
+        cls,
+        layout: Layout,
+        states: np.ndarray,
+        most: int,
+        body: Callable[[int, int], nn.Module],
+        device: torch.device,
+        rng: np.random.Generator,
+        most_exact: int = _MOST_EXACT_STATES,
+    ) -> "Features":
+        """Features with at `most` this many centres, which cover the states."""
+        scaling = Scaling.of(layout, states)
+        states = states[rng.permutation(len(states))[:30_000]]
+        distinct = np.unique(states, axis=0) if len(layout) <= 64 else states
+        repeated = layout.discrete.all() or len(distinct) <= len(states) / _ROWS_PER_CENTRE
+        exact = bool(repeated and len(distinct) <= most_exact)
+        points = torch.as_tensor(scaling(distinct if exact else states[:4000]), device=device).float()
         centres = points
         if not exact:
             centres = points[farthest_points(points, max(1, min(most, len(states) // _ROWS_PER_CENTRE)))]
@@ -55,8 +63,8 @@ class Features:
         if len(centres) > 1:
             gaps = torch.cdist(centres.double(), centres.double()).kthvalue(2).values
             width = max(float(0.2 * gaps.min() if exact else 0.7 * gaps.median()), 5e-3)
-        network = body(scaling.width, int(design.rng.integers(2**62)))
-        return cls(scaling, centres, width, exact, network.to(design.device).eval())
+        network = body(scaling.width, int(rng.integers(2**62)))
+        return cls(scaling, centres, width, exact, network.to(device).eval())
 
     def inputs(self, states: np.ndarray) -> Tensor:
         return torch.as_tensor(self.scaling(states), dtype=torch.float32, device=self.centres.device)
@@ -94,5 +102,5 @@ class Features:
         except RuntimeError as error:
             raise InputError(f"The network is not the one that was saved: {error}") from None
         moved = on_device(state, device)
-        moved.update(scaling=scaling, body=network.to(device).eval())
+        moved.update(scaling=scaling, body=network.to(device).eval().requires_grad_(False))
         return cls(**moved)

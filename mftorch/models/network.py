@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -12,14 +12,16 @@ from torch import Tensor, nn
 from mftorch.data.layout import Layout
 from mftorch.errors import InputError
 from mftorch.models.descent import Descent, PerceptronDescent, perceptron
-from mftorch.models.devices import on_device
+from mftorch.models.devices import on_device, training
 from mftorch.models.features import Features
 from mftorch.models.last_layer import Head, LastLayer
+from mftorch.models.layers import Body, Layers, body
 from mftorch.models.one_state import OneState
 from mftorch.models.q_function import ActionValues, Design, QFunction, Regression
 from mftorch.models.scaling import Scaling
 from mftorch.settings import NetworkSettings
 
+_WIDTH, _SMOOTH_WIDTH = 96, 64  # policy gradients gain more from further steps than from further units
 _CHUNK_ROWS = 1024
 # The network is trained when these shares of the iterations are done.
 _PASSES, _ROUGH_PASSES = (1 / 3, 1 / 2, 2 / 3, 5 / 6), (1 / 2,)
@@ -43,13 +45,22 @@ class Network(QFunction):
         self.settings = NetworkSettings.of(type(self).__name__, settings)
 
     def loss(self, predictions: Tensor, targets: Tensor) -> Tensor:
-        """The loss of each entry, for standardised (N, 2) values and advantages."""
+        """The loss of each entry, for standardised values, or (N, 2) values and advantages."""
         return (predictions - targets).square()
 
+    def width(self, kind: str = "plain") -> int:
+        return self.settings.width or (_SMOOTH_WIDTH if kind == "smooth" else _WIDTH)
+
     def body(self, inputs: int, seed: int = 0) -> nn.Module:
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(seed)
-            return (perceptron(inputs, self.settings.width) if self.network is None else self.network(inputs)).float()
+        with training(seed, torch.device("cpu")):
+            return (perceptron(inputs, self.width()) if self.network is None else self.network(inputs)).float()
+
+    def layers(self, inputs: int, outputs: int, kind: str) -> Layers:
+        """A network for a solver that trains on rollouts. `kind` chooses the default body."""
+        return Layers(self.network or self.default_body(kind), inputs, outputs, kind)
+
+    def default_body(self, kind: str) -> Body:
+        return partial(body, width=self.width(kind), kind=kind)
 
     def check(self, layout: Layout) -> None:
         inputs = Scaling(layout, np.zeros(len(layout)), np.ones(len(layout))).width
@@ -77,6 +88,12 @@ class Network(QFunction):
         return asdict(self.settings)
 
 
+class Auto(Network):
+    """The default: a network, unless the task is small and discrete, where a table is exact."""
+
+    name = "auto"
+
+
 @dataclass
 class NetworkValues(ActionValues):
     features: Features
@@ -87,8 +104,7 @@ class NetworkValues(ActionValues):
     def __call__(self, states: np.ndarray) -> np.ndarray:
         return self._one_state(states) if len(states) == 1 and self.default_body else self._batch(states)
 
-    def of_tensor(self, states: Tensor) -> Tensor:
-        """The values of float64 states that are on the network's device, and stay there."""
+    def of_tensor(self, states: Any) -> Tensor:
         return self.head(self.features(self.features.scaling(states).float())) + self.offset
 
     @cached_property
@@ -114,7 +130,9 @@ class _Regression(Regression):
         keep = features is not None or not settings.steps
         shares = () if keep else _ROUGH_PASSES if design.rough else _PASSES
         self.passes = {int(share * design.iterations) for share in shares}
-        self.features = features or Features.covering(design, settings.centres, kind.body)
+        self.features = features or Features.covering(
+            design.layout, design.states, settings.centres, kind.body, device, design.rng
+        )
         # The rows are sorted by action, so that each action's rows are one block.
         order = np.argsort(design.actions, kind="stable")
         self.order, self.actions = (torch.as_tensor(x, device=device) for x in (order, design.actions[order]))
@@ -175,8 +193,7 @@ class _Regression(Regression):
         chances = self.weights.double().cumsum(0)
         draws = torch.as_tensor(self.design.rng.random((settings.steps, settings.batch_size)), device=device)
         batches = torch.searchsorted(chances, draws * chances[-1])
-        with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
-            torch.default_generator.manual_seed(int(self.design.rng.integers(2**62)))
+        with training(int(self.design.rng.integers(2**62)), device), torch.no_grad():
             if self.descent is None:
                 top = nn.Linear(body(self.inputs[:1]).shape[1], self.design.action_count + 1, dtype=torch.float32)
                 usual = self.kind.network is None and type(self.kind).loss is Network.loss

@@ -40,11 +40,11 @@ class StepSpace:
     continuous columns."""
 
     scaling: Scaling
-    action_coordinates: np.ndarray
+    actions: Any  # the task's codec
     device: torch.device
 
     def inputs(self, states: np.ndarray, actions: np.ndarray) -> np.ndarray:
-        return np.hstack([self.scaling(states), self.action_coordinates[actions]])
+        return np.hstack([self.scaling(states), self.actions.coordinates(actions)])
 
     def outcomes(self, samples: Samples) -> np.ndarray:
         layout = self.scaling.layout
@@ -60,15 +60,20 @@ class StepSpace:
 
 
 def ordinary_steps(samples: Samples) -> np.ndarray:
-    """(N,) the steps to learn a smooth model from. A rare ending often brings a prize that no such model can fit."""
-    return (samples.terminated == 0) | (samples.terminated.mean() > _RARE_ENDINGS)
+    """(N,) the steps to learn a smooth model from. No such model fits a rare event, or a rare ending's prize."""
+    ordinary = (samples.terminated == 0) | (samples.terminated.mean() > _RARE_ENDINGS)
+    return ordinary if samples.rare is None else ordinary & ~samples.rare
 
 
-def screened_steps(target: Samples, action_count: int) -> tuple[Samples, np.ndarray, np.ndarray]:
-    """The real steps by which to screen cheap data, and the state of each with every action in turn."""
-    real = target[ordinary_steps(target)]
-    real = real[:: 1 + len(real) // min(300, 10_000 // action_count)]
-    return real, real.states.repeat(action_count, 0), np.tile(np.arange(action_count), len(real))
+def screened_steps(target: Samples, codec: Any) -> tuple[Samples, np.ndarray, np.ndarray, np.ndarray]:
+    """The real steps by which to screen cheap data, and for each the place of its own action among several that stand
+    for all. Then follow the states and the actions of all those alternatives in turn."""
+    real, rng = target[ordinary_steps(target)], np.random.default_rng(0)
+    real = real[:: 1 + len(real) // min(300, 10_000 // codec.alternatives(1, rng).shape[1])]
+    actions, taken = codec.alternatives(len(real), rng), real.actions
+    if codec.continuous:
+        actions, taken = np.concatenate([taken[:, None], actions], 1), np.zeros(len(real), int)
+    return real, taken, real.states.repeat(actions.shape[1], 0), actions.reshape(-1, *actions.shape[2:])
 
 
 class OutcomeModel:

@@ -9,6 +9,7 @@ import numpy as np
 
 from mftorch.data.tally import Tally
 from mftorch.estimators import shrinkage
+from mftorch.estimators.counted_agreement import moves_agree, rewards_agree
 from mftorch.models.moves import Endings, Prior, Witness
 from mftorch.models.payments import Trends, fit_payments
 
@@ -24,20 +25,39 @@ class Rules:
     sweeps: int | None = None
     correct: bool = True  # mix the witnesses' actions and regress on their rewards
     own: bool = True  # let a pair's own real rewards override the regression
+    due: np.ndarray | None = None  # (S,) where any step meets the deadline
 
 
 class Posterior:
     """The real tally and the witnesses, weighed against each other."""
 
-    def __init__(self, real: Tally, witnesses: Sequence[Witness], rules: Rules):
-        witnesses = [witness.ending_as(real) for witness in witnesses] if rules.correct else witnesses
-        self.real, self.witnesses, self.rules = real, witnesses, rules
-        self.prior = Prior(real, witnesses, rules.correct)
+    def __init__(
+        self, real: Tally, witnesses: Sequence[Witness], rules: Rules, moves: bool = False, pays: bool = False
+    ):
+        """With `moves` the witnesses are taken to be right about the outcomes, and with `pays` about the rewards."""
+        witnesses = [witness.ending_as(real) for witness in witnesses] if rules.correct and not moves else witnesses
+        self.real, self.witnesses, self.rules, self.heard = real, witnesses, rules, {one.name for one in witnesses}
+        self.prior = Prior(real[:0] if moves else real, witnesses, rules.correct and not moves)
         hints, self.owners, beliefs = self.prior.hints()
-        self.paid = fit_payments(real, rules.trends, hints, beliefs, rules.correct, rules.own)
+        self.paid = fit_payments(real[:0] if pays else real, rules.trends, hints, beliefs, rules.correct, rules.own)
 
     @classmethod
     def sifted(cls, real: Tally, witnesses: Sequence[Witness], rules: Rules) -> "Posterior":
+        """With only the witnesses that the real counts bear out, if there are such. A few counts could only add noise
+        to those, and would make a rare event that they happen not to show look impossible."""
+        moving = [witness for witness in witnesses if len(real) and moves_agree(real, witness.tally)]
+        exact = [witness for witness in moving if rewards_agree(real, witness.tally)]
+        if len(moving) == len(witnesses) > 0 and not exact:
+            return cls(real, witnesses, rules, moves=True)
+        if not exact:
+            return cls._telling(real, witnesses, rules)
+        posterior = cls(real, exact, rules, moves=True, pays=True)
+        if len(exact) < len(witnesses):
+            posterior.heard |= cls._telling(real, witnesses, rules).heard
+        return posterior
+
+    @classmethod
+    def _telling(cls, real: Tally, witnesses: Sequence[Witness], rules: Rules) -> "Posterior":
         """Without the witnesses that tell nothing of either the successors or the rewards."""
         whole = cls(real, witnesses, rules)
         slopes = np.abs(whole.paid.slopes)
@@ -56,7 +76,7 @@ class Posterior:
         One such ending moves a value by far more than the actions differ, so they are pooled on their own, and far
         more firmly than successors are.
         """
-        real, prior, own = self.real, self.prior, Endings.of(self.real)
+        real, prior, own = self.prior.real, self.prior, Endings.of(self.prior.real)
         told = [witness.endings for witness in self.witnesses]
         if own.by_chance + prior.says @ np.clip([endings.by_chance for endings in told], -4, 4) < 2:
             return None

@@ -2,6 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -10,6 +11,16 @@ import torch
 from torch import Tensor
 
 from mftorch.data.layout import Layout
+from mftorch.errors import InputError
+
+_CHUNK_ROWS = 1024
+
+
+def in_chunks(function: Callable[[slice], Tensor], count: int) -> np.ndarray:
+    """What `function` gives for each slice of `count` rows, as one float64 array."""
+    with torch.inference_mode():
+        parts = [function(slice(row, row + _CHUNK_ROWS)).cpu().numpy() for row in range(0, count or 1, _CHUNK_ROWS)]
+    return parts[0].astype(float, copy=False) if len(parts) == 1 else np.concatenate(parts, dtype=float)
 
 
 @dataclass(frozen=True)
@@ -34,6 +45,15 @@ class ActionValues(ABC):
     @abstractmethod
     def __call__(self, states: np.ndarray) -> np.ndarray:
         """(N, A) float64 values of the (N, D) states."""
+
+    @property
+    def ranking(self) -> "ActionValues":
+        """Values that order the actions as these do, and may be quicker to compute."""
+        return self
+
+    def of_tensor(self, states: Any) -> Tensor:
+        """The values of float64 states on the network's device, for tracing and for rollouts that stay there."""
+        raise InputError("Beyond small discrete spaces, only q=network can be exported to ONNX. Export a table.")
 
     @abstractmethod
     def state_dict(self) -> dict[str, Any]:
@@ -78,5 +98,5 @@ class QFunction(ABC):
     def options(self) -> dict[str, Any]:
         """Plain keyword arguments that rebuild this."""
 
-    def check(self, layout: Layout) -> None:  # noqa: B027
+    def check(self, layout: Layout) -> None:
         """Raise InputError if states of this layout cannot be fitted."""

@@ -24,7 +24,10 @@ class Scaling:
 
     @classmethod
     def of(cls, layout: Layout, states: np.ndarray) -> "Scaling":
-        centre, spread = states.mean(0), states.std(0)
+        return cls.with_moments(layout, states.mean(0), states.std(0))
+
+    @classmethod
+    def with_moments(cls, layout: Layout, centre: np.ndarray, spread: np.ndarray) -> "Scaling":
         constant = spread <= 1e-13 * np.abs(centre)
         return cls(layout, centre, np.where(constant, np.maximum(np.abs(centre), 1), spread))
 

@@ -39,6 +39,9 @@ class Solution:
         reached = np.flatnonzero(np.bincount(self.chances.indices, minlength=states)[:states] + typical[0])
         barred = np.where(rules.legal(reached), 0, -np.inf)
         onward, leak = self._onward(self.unknown * typical[0].sum())
+        lasts = np.ones((states, 1)) if rules.due is None else 1.0 - rules.due[:, None]
+        if rules.due is not None:
+            onward, leak = scaled(onward, lasts.repeat(actions)), leak * lasts
 
         def rewarded(blind: np.ndarray | float) -> np.ndarray:
             return pay(paid.pair + self.chances @ paid.arrival + self.unknown * blind).reshape(barred.shape)
@@ -56,7 +59,7 @@ class Solution:
         if self.local and len(seen):
             self.rewards = rewarded(self._blind_arrivals(seen))
             # Nor may the chance of its ending the episode make an unknown step attractive.
-            stay = np.where(self.lucky | (self.worth[:, None] > 0), leak, self.unknown.reshape(leak.shape))
+            stay = np.where(self.lucky | (self.worth[:, None] > 0), leak, self.unknown.reshape(leak.shape) * lasts)
             self.plan = self.plan._replace(rewards=self.rewards + barred, stay=stay, far=0 * leak)
             self.worth = self._solved(self.worth)
         self.values = self.rewards + rules.gamma * self.plan.continuation(self.worth)

@@ -15,6 +15,7 @@ class Ledger:
     high_episodes: int = 0
     low_steps: int = 0
     eval_steps: int = 0
+    failures: int = 0  # since the last good step: 1 for each reset that failed, and 2 for each step
     high_seconds: float = field(default=0.0, compare=False)  # inside the environment, while collecting
     slowest_step: float = field(default=0.0, compare=False)
 
@@ -22,8 +23,15 @@ class Ledger:
         """One high-fidelity step. `first` marks the start of an episode."""
         self.high_steps += 1
         self.high_episodes += first
+        self.failures = 0
         self.high_seconds += seconds
         self.slowest_step = max(self.slowest_step, seconds)
+
+    def count_failure(self, stepped: bool, seconds: float) -> None:
+        """A step that failed was still taken. A reset that failed was no step."""
+        self.high_steps += stepped
+        self.high_seconds += seconds * stepped
+        self.failures += 1 + stepped
 
     def counts(self) -> dict[str, int]:
         return {name: value for name, value in vars(self).items() if name.endswith(("_steps", "_episodes"))}

@@ -19,7 +19,7 @@ def encode_transitions(given: Transitions, observations: ObservationCodec, actio
     try:
         states, next_states = (_states(given, x, observations) for x in (given.observations, given.next_observations))
         taken = actions.encode(given.actions)
-        behaviour = _behaviour(given, taken, len(actions))
+        behaviour = None if actions.continuous else _behaviour(given, taken, len(actions))
     except InputError as error:
         raise InputError(f"{role}: {error}") from None
     last = given.terminated | given.truncated

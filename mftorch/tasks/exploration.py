@@ -1,52 +1,49 @@
 """Covering a simulator's reachable states with few steps."""
 
 from collections import defaultdict
+from collections.abc import Callable
 
 import numpy as np
 import torch
 
+from mftorch.data.layout import Layout
 from mftorch.data.samples import Samples
 from mftorch.models.scaling import Scaling
-from mftorch.tasks.simulator import Simulator
-from mftorch.tasks.system import Policy, draw
+from mftorch.tasks.domain import Domain
 
-_WALKERS, _WALK = 50, 10
+_WALKERS, _WALK, _REPEAT = 50, 10, 0.75
 _CANDIDATES, _REFERENCES = 1000, 1500
 
 
 def explore(
-    simulator: Simulator,
-    policy: Policy,
+    starts: Callable[[int, np.random.Generator], np.ndarray],
+    sample: Callable[[np.ndarray, np.ndarray, np.random.Generator], Samples],
+    domain: Domain,
     steps: int,
     rng: np.random.Generator,
-    starts: np.ndarray | None = None,
-    repeat: float = 0.75,
 ) -> Samples:
-    """`steps` steps of short walks, each from a state reached before, with rarely seen states preferred.
+    """`steps` steps of short random walks, each from a state reached before, with rarely seen states preferred.
 
-    Only states that the simulator produced, or that `starts` holds, are requested: a random point within the
-    bounds may be no valid state. A walker repeats its action with probability `repeat`, to travel further;
-    among discrete states it takes the action that has been tried least.
+    Only states that the simulator produced are requested: a random point within the bounds may be no valid state.
+    A walker mostly repeats its action, to travel further; among discrete states it takes the one tried least.
     """
-    known = [simulator.starts(_WALKERS, rng), *([] if starts is None else [starts])]
+    known, codec = [starts(_WALKERS, rng)], domain.actions
     parts: list[Samples] = []
-    labelled = simulator.observations.layout.discrete.all()
-    tried: defaultdict[bytes, np.ndarray] = defaultdict(lambda: np.zeros(len(simulator.actions)))
+    labelled = domain.layout.discrete.all() and not codec.continuous
+    tried: defaultdict[bytes, np.ndarray] = defaultdict(lambda: np.zeros(len(codec)))
     while steps > 0:
-        states, actions = _rare(np.concatenate(known), simulator, rng), np.zeros(_WALKERS, int)
-        if starts is not None:
-            states[::3] = rng.choice(starts, len(states[::3]))
+        states, before = _rare(np.concatenate(known), domain.layout, rng), None
         states[::10] = rng.choice(known[0], len(states[::10]))
-        for count in range(_WALK):
-            probabilities = policy(states)
-            same = (rng.random(len(states)) < repeat * (count > 0)) & (probabilities[range(len(states)), actions] > 0)
-            actions = np.where(same, actions, draw(probabilities, rng))
-            if labelled and repeat:
-                actions = _least_tried(states, probabilities > 0, tried, rng)
-            part = simulator.sample(states[:steps], actions[:steps], rng)
-            parts.append(part)
-            steps -= len(part)
-            states, actions = part.next_states[part.terminated == 0], part.actions[part.terminated == 0]
+        for _ in range(_WALK):
+            behaviour = domain.uniform(states)
+            actions = _least_tried(states, behaviour > 0, tried, rng) if labelled else codec.draw(behaviour, rng)
+            if before is not None and not labelled:
+                same = rng.random(len(states)) < _REPEAT
+                same &= True if codec.continuous else behaviour[range(len(states)), before] > 0
+                actions[same] = before[same]
+            parts.append(part := sample(states[:steps], actions[:steps], rng))
+            steps, going = steps - len(part), domain.ended(part).terminated == 0
+            states, before = part.next_states[going], part.actions[going]
             known.append(states)
             if not steps or not len(states):
                 break
@@ -64,11 +61,11 @@ def _least_tried(
     return actions
 
 
-def _rare(states: np.ndarray, simulator: Simulator, rng: np.random.Generator) -> np.ndarray:
+def _rare(states: np.ndarray, layout: Layout, rng: np.random.Generator) -> np.ndarray:
     newest = states[-_WALKERS * _WALK :]
     candidates = np.concatenate([rng.choice(states, _CANDIDATES // 2), rng.choice(newest, _CANDIDATES // 2)])
     references = states[rng.permutation(len(states))[:_REFERENCES]]
-    scaling = Scaling.of(simulator.observations.layout, references)
+    scaling = Scaling.of(layout, references)
     points, others = (torch.from_numpy(scaling(part)).float() for part in (candidates, references))
     distance = torch.cdist(points, others)
     # The heavy tail still tells a lone state at the frontier from a lone state within.

@@ -1,66 +1,106 @@
-"""A cheap environment that can start from any state."""
+"""A cheap environment. It needs only reset and step, and may also be able to start from a chosen state."""
 
+from collections.abc import Callable, Sequence
+from copy import copy
 from functools import cached_property
 from typing import Any
 
+import gymnasium as gym
 import numpy as np
 
 from mftorch.data.samples import Samples
 from mftorch.errors import InputError
 from mftorch.tasks.adapters import Setter, setter_suffices, state_setter
-from mftorch.tasks.system import Policy, Result, System
-
-_CHECK_EPISODES, _CHECK_STEPS = 3, 4
+from mftorch.tasks.system import Result, System, reset_seed
 
 
 class Simulator(System):
+    """`factory` makes further copies of the environment, where it was not given as a finished one."""
+
+    real = False
+
+    def __init__(self, env: gym.Env, *shared: Any, factory: Callable[[], gym.Env] | None = None):
+        super().__init__(env, *shared)
+        self.factory = factory
+        self.copies = [self]
+
     def starts(self, count: int, rng: np.random.Generator) -> np.ndarray:
         return self.batch.starts(count, rng) if self.batch else np.array([self.reset(rng) for _ in range(count)])
 
-    def check(self, policy: Policy) -> int:
-        """Prove that a requested state is really set, and return the steps that this took."""
-        if self.batch:
-            return 0
-        rng = np.random.default_rng(0)
-        steps = [step for _ in range(_CHECK_EPISODES) for step in self.episode(policy, rng, _CHECK_STEPS)]
-        for step in steps:
-            self._reset_to(step.state, self.observations.decode(step.state), int(rng.integers(2**31)))
-        return len(steps)
-
-    def sample(self, states: np.ndarray, actions: np.ndarray, rng: np.random.Generator) -> Samples:
-        """One step from each state."""
+    def sample(self, states: np.ndarray, actions: np.ndarray, rng: np.random.Generator, exact: bool = True) -> Samples:
+        """One step from each state. Unless `exact`, the simulator may start from the nearest state that it has."""
         if self.batch:
             return self.step_batch(states, actions, rng)
-        results = self.steps_from(states, actions, int(rng.integers(2**31)))
+        results = self.steps_from(states, actions, reset_seed(rng), exact)
         next_states, rewards, terminated, _ = map(np.array, zip(*results, strict=True))
         return Samples.independent(states, actions, rewards, next_states, terminated)
 
-    def steps_from(self, states: np.ndarray, actions: np.ndarray, seed: int) -> list[Result]:
+    def steps_from(self, states: np.ndarray, actions: np.ndarray, seed: int, exact: bool = True) -> list[Result]:
         """`sample`, one step after another, with the environment seeded once."""
-        shortcut, inner = self._setter if setter_suffices(self.env) else None, self.env.unwrapped
+        shortcut, inner = self.setter if self._setter_suffices else None, self.env.unwrapped
         results: list[Result] = []
-        for state, wanted, action in zip(states, self.observations.decode_all(states), actions.tolist(), strict=True):
+        for state, wanted, action in zip(states, self.observations.decode_all(states), actions, strict=True):
             if results and shortcut:
                 shortcut(inner, wanted)
             else:
-                self._reset_to(state, wanted, None if results else seed)
+                self.restart_from(state, None if results else seed, exact, wanted)
             results.append(self.step(action, "a step from a chosen state"))
         return results
 
-    @cached_property
-    def _setter(self) -> Setter | None:
-        return state_setter(self.env)
-
-    def _reset_to(self, state: np.ndarray, wanted: Any, seed: int | None) -> None:
-        """`wanted` is the observation of `state`."""
-        observation, _ = self.env.reset(seed=seed, options={"state": wanted})
-        if self._setter:
-            return self._setter(self.env.unwrapped, wanted)
-        reached = self.state(observation, "its reset")
-        if reached.tobytes() == state.tobytes():
-            return
-        if (np.abs(self.observations.layout.difference(reached, state)) > 1e-4 + 1e-6 * np.abs(state)).any():
+    def restart_from(self, state: np.ndarray, seed: int | None, exact: bool = True, wanted: Any = None) -> np.ndarray:
+        """`wanted` is the observation of `state`. A reset that obeys that option prevails, and an adapter only steps in
+        for one that does not."""
+        wanted = self.observations.decode(state) if wanted is None else wanted
+        reached = self.restart(seed, options={"state": wanted})
+        if reached.tobytes() == state.tobytes() or self.same(reached, state):
+            return reached
+        if self.setter:
+            self.setter(self.env.unwrapped, wanted)
+            return state
+        if exact:
             raise InputError(
                 f"{self.role} ignores the requested state: reset(options={{'state': {wanted}}}) "
-                f"returned {observation}. Its reset must start from options['state'] and return that observation."
+                f"returned {self.observations.decode(reached)}."
             )
+        return reached
+
+    def same(self, first: np.ndarray, second: np.ndarray) -> bool:
+        """Whether states differ by no more than single precision explains."""
+        return bool((np.abs(self.observations.layout.difference(first, second)) <= 1e-4 + 1e-6 * np.abs(second)).all())
+
+    def make_copies(self, count: int) -> int:
+        """Try to hold `count` environments, and return how many there are. A factory may allow fewer."""
+        while self.factory is not None and len(self.copies) < count:
+            try:
+                env = self.factory()
+            except Exception:
+                env = self.env
+            if any(env.unwrapped is other.env.unwrapped for other in self.copies):
+                self.factory = None
+            else:
+                self.copies.append(twin := copy(self))
+                twin.env = env
+        return min(count, len(self.copies))
+
+    def on_copies(self, method: str, jobs: Sequence[tuple[int, tuple[Any, ...]]]) -> list[Any]:
+        """Call `method` of each numbered copy with its arguments."""
+        return [getattr(self.copies[number], method)(*arguments) for number, arguments in jobs]
+
+    def reported_masks(self) -> dict[bytes, np.ndarray]:
+        """Hand over the masks noted since the last call, as a worker process must."""
+        assert self.masks is not None
+        noted, self.masks.simulated = self.masks.simulated, {}
+        return noted
+
+    def close(self) -> None:
+        while len(self.copies) > 1:
+            self.copies.pop().env.close()
+        super().close()
+
+    @cached_property
+    def setter(self) -> Setter | None:
+        return state_setter(self.env)
+
+    @cached_property
+    def _setter_suffices(self) -> bool:
+        return setter_suffices(self.env)

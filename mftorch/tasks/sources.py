@@ -1,7 +1,7 @@
 """The ways to give a source of cheap samples."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -30,6 +30,7 @@ class Rollout:
     policy: str = "explore"
     seed: int = 0
     name: str | None = None
+    whole: bool = field(default=False, repr=False)  # it was given as a bare environment, which may be played in
 
     def __post_init__(self) -> None:
         checked("steps", self.steps, int, 1)
@@ -68,7 +69,7 @@ def _expand(source: Any, position: int) -> list[Any]:
         return [source]
     if isinstance(source, PathLike) or (isinstance(source, str) and _is_path(source)):
         return [read_transitions(path) for path in matching_files(Path(source))]
-    return [replace(Rollout(source, seed=position), name=source if isinstance(source, str) else None)]
+    return [replace(Rollout(source, seed=position, whole=True), name=source if isinstance(source, str) else None)]
 
 
 def _is_path(text: str) -> bool:

@@ -9,12 +9,15 @@ from gymnasium import Space, spaces
 from mftorch.data.transitions import Transitions, numbers
 from mftorch.errors import InputError
 from mftorch.tasks.actions import MAX_ACTIONS, Levels
+from mftorch.tasks.continuous import is_bounded
 
-_MOST_INFERRED_LABELS = 1000
+_MOST_INFERRED_LABELS, _FEW_LEVELS = 1000, 16
 
 
 def infer_observation_space(logs: Sequence[Transitions]) -> Space:
     """Unbounded numbers, or labels where a single column of integers spans a short range."""
+    if logs[0].observation_space is not None:
+        return logs[0].observation_space
     return _infer([part for log in logs for part in (log.observations, log.next_observations)])
 
 
@@ -41,18 +44,27 @@ def _box(batch: Any) -> spaces.Box:
 
 
 def infer_actions(logs: Sequence[Transitions]) -> tuple[Space, Levels | None]:
-    """Labels where whole numbers fill at least half of their range, and otherwise the levels seen."""
-    shape = np.shape(logs[0].actions)[1:]
+    """Labels where whole numbers fill at least half of their range, the levels seen where each recurs, and otherwise
+    continuous actions within the range seen."""
+    shape, declared = np.shape(logs[0].actions)[1:], logs[0].action_space
+    if not (declared is None or isinstance(declared, spaces.Box)):
+        return declared, None
     values = np.concatenate([numbers(log.actions, "actions").reshape(len(log), -1) for log in logs])
     axes = [np.unique(column) for column in values.T]
-    if np.prod([len(axis) for axis in axes], dtype=float) > MAX_ACTIONS:
-        raise InputError(
-            f"The logs hold more than {MAX_ACTIONS} different actions. Bin them with read_logs's action_levels."
-        )
-    low, high = values.min(0), values.max(0)
-    if shape == () and np.array_equal(axes[0], axes[0].round()) and high[0] - low[0] < 2 * len(axes[0]):
+    low, high, count = values.min(0), values.max(0), np.prod([len(axis) for axis in axes], dtype=float)
+    if (
+        declared is None
+        and shape == ()
+        and np.array_equal(axes[0], axes[0].round())
+        and high[0] - low[0] < min(2 * count, MAX_ACTIONS)
+    ):
         return spaces.Discrete(int(high[0] - low[0] + 1), start=int(low[0])), None
-    return spaces.Box(low.reshape(shape), high.reshape(shape), shape, np.float64), [axis.tolist() for axis in axes]
+    listed = count <= MAX_ACTIONS and max(map(len, axes)) <= max(_FEW_LEVELS, len(values) / 2)
+    single = not listed and all(np.asarray(log.actions).dtype == np.float32 for log in logs)
+    kind: Any = np.float32 if single else np.float64
+    box = spaces.Box(low.reshape(shape).astype(kind), high.reshape(shape).astype(kind), shape, kind)
+    box = declared if declared is not None and is_bounded(declared) else box
+    return box, [axis.tolist() for axis in axes] if listed else None
 
 
 def describe(space: Any) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from copy import copy
 from dataclasses import replace
+from functools import partial
 from os import PathLike
 from typing import Any
 
@@ -13,15 +14,19 @@ from mftorch.data.samples import Samples
 from mftorch.data.tables import read_transitions
 from mftorch.data.transitions import Transitions
 from mftorch.errors import InputError, suggestion
-from mftorch.settings import GAMMA, checked
-from mftorch.tasks.actions import ActionCodec, Levels
+from mftorch.settings import CONTINUOUS_GAMMA, GAMMA, checked
+from mftorch.tasks import wrappers
+from mftorch.tasks.actions import MAX_ACTIONS, ActionCodec, Levels, ListedActions
+from mftorch.tasks.continuous import ContinuousActions, is_bounded
 from mftorch.tasks.encoding import encode_transitions, require_same_actions, require_same_observations
+from mftorch.tasks.masks import ReportedMasks
 from mftorch.tasks.observations import ObservationCodec, Periodic
 from mftorch.tasks.parallel import ParallelSimulator
 from mftorch.tasks.simulator import Simulator
 from mftorch.tasks.sources import Rollout, Sources, named_sources
 from mftorch.tasks.spaces import infer_actions, infer_observation_space
 from mftorch.tasks.system import EnvLike, System, make_env
+from mftorch.tasks.vector import FirstCopy
 
 MAX_ROWS = 5_000_000
 MAX_WORKERS = 256
@@ -33,12 +38,13 @@ class Task:
 
     Args:
         high: The expensive environment, as a Gymnasium id, an environment or a factory.
-        low: A simulator that can start from a chosen state, or a list of them.
+        low: A simulator in the same forms or as a vector environment, or a list of them.
         sources: Transitions, files, Rollouts or environments; a dict gives them names.
         target: Transitions of the expensive system that already exist, or their file.
-        gamma: The discount.
+        gamma: The discount; by default 0.99, or 0.995 with continuous actions.
         state_map: Takes a high-fidelity observation to the simulator's.
-        action_levels: The grid for Box actions: a number of levels, a list, or one list a dimension.
+        action_levels: A grid for Box actions: a number of levels, a list, or one list a dimension. Without one
+            they are continuous.
         action_mask: Takes an observation to one boolean an action, true where it is legal.
         periodic: The period of each column that wraps around, by name or index.
         observation_names: A name for each column of the flattened observation.
@@ -58,7 +64,7 @@ class Task:
         sources: Sources | None = None,
         *,
         target: Transitions | str | PathLike[str] | None = None,
-        gamma: float = GAMMA,
+        gamma: float | None = None,
         state_map: Callable[[Any], Any] | None = None,
         action_levels: Levels | None = None,
         action_mask: Callable[[Any], Any] | None = None,
@@ -71,7 +77,7 @@ class Task:
         eval_episodes: int = 0,
         workers: int = 1,
     ):
-        self.gamma = checked("gamma", gamma, float, 0, 1)
+        gamma = None if gamma is None else checked("gamma", gamma, float, 0, 1)
         self.horizon = None if horizon is None else checked("horizon", horizon, int, 1)
         self.eval_episodes = checked("eval_episodes", eval_episodes, int, 0)
         self.workers = checked("workers", workers, int, 1, MAX_WORKERS)
@@ -88,31 +94,44 @@ class Task:
         env = None if high is None else make_env(high, "high")
         facts = {} if env is None else env.metadata
         if env is not None:
-            observation_space, action_space = env.observation_space, env.action_space
+            # Bounds of the user's own stand in for those that a Box of actions lacks.
+            own = wrappers.action_space(env)
+            unbounded = isinstance(own, gym.spaces.Box) and not is_bounded(own) and action_space is not None
+            observation_space, action_space = env.observation_space, action_space if unbounded else own
         if (observation_space is None or action_space is None) and not logs:
             raise InputError("A task needs an environment (high=), logs (target=), or both of its spaces.")
         if observation_space is None:
             observation_space = infer_observation_space(logs)
             observation_names = observation_names or logs[0].columns
             periodic = periodic or logs[0].periodic
-        if action_space is None:
+        if inferred := action_space is None:
             action_space, seen = infer_actions(logs)
             action_levels = seen if action_levels is None or seen is None else action_levels
         names = observation_names or facts.get("observation_names")
         self.observations = ObservationCodec(observation_space, names, periodic or facts.get("periodic"))
-        self.actions = ActionCodec(action_space, facts.get("action_levels") if action_levels is None else action_levels)
+        self.actions = _action_codec(
+            action_space, facts.get("action_levels") if action_levels is None else action_levels
+        )
+        self.actions.inferred = inferred and logs[0].action_space is None
+        if self.actions.continuous and action_mask is not None:
+            raise InputError("action_mask needs a list of actions, and these are continuous. Give action_levels.")
+        self.gamma = gamma if gamma is not None else CONTINUOUS_GAMMA if self.actions.continuous else GAMMA
         self.layout = self.observations.layout
+        self.masks = self._masks(self.observations)
 
         self.high = None
         if env is not None:
-            self.high = System(env, "The high-fidelity environment", self.observations, self.actions, self.horizon)
+            require_same_actions(env.action_space, self.actions, "The high-fidelity environment")
+            shared = (self.observations, self.actions, self.horizon, self.masks)
+            self.high = System(env, "The high-fidelity environment", *shared)
         self.simulators = self._simulators([] if low is None else low if isinstance(low, list | tuple) else [low])
         self.target = Samples.empty(len(self.layout)) if target is None else self.encode(target, "The target")
         self.sources = {name: self._source(source, f"The source '{name}'") for name, source in given.items()}
         if self.workers > 1 and not any(isinstance(system, ParallelSimulator) for system in self._cheap_systems()):
             raise InputError(
                 f"workers={workers} has nothing to run. Workers step simulators and sources that are ordinary "
-                "Gymnasium environments: not the high-fidelity one, logs, or a BatchEnv, as the built-in tasks are."
+                "Gymnasium environments: not the high-fidelity one, logs, a vector environment, or a BatchEnv, as the "
+                "built-in tasks are."
             )
 
     def encode(self, transitions: Transitions, role: str = "The transitions") -> Samples:
@@ -120,15 +139,21 @@ class Task:
             raise InputError(f"{role}: there are {len(transitions):,} rows; the limit is {MAX_ROWS:,}.")
         return encode_transitions(transitions, self.observations, self.actions, role)
 
-    def allowed(self, states: np.ndarray) -> np.ndarray:
-        """(N, A) which actions are legal in each state."""
+    @property
+    def masked(self) -> bool:
+        return self.action_mask is not None or bool(self.masks)
+
+    def allowed(self, states: np.ndarray, reported: np.ndarray | None = None) -> np.ndarray:
+        """(N, A) which actions are legal in each state, by `action_mask` and by what the environments reported."""
+        if reported is None:
+            reported = self.masks(states) if self.masks else np.ones((len(states), len(self.actions)), bool)
         if self.action_mask is None or not len(states):
-            return np.ones((len(states), len(self.actions)), bool)
+            return reported
         distinct, inverse = np.unique(states, axis=0, return_inverse=True)
         masks = np.array([self.action_mask(self.observations.decode(state)) for state in distinct], bool)
         if masks.shape[1:] != (len(self.actions),):
             raise InputError(f"action_mask must return {len(self.actions)} booleans, not shape {masks.shape[1:]}.")
-        return masks[inverse]
+        return masks[inverse] & reported
 
     def low_states(self, states: np.ndarray) -> np.ndarray:
         """The simulator's states for high-fidelity ones."""
@@ -147,8 +172,10 @@ class Task:
             self.low_states(self.high.reset(np.random.default_rng(seed))[None])
 
     def low_samples(self, samples: Samples) -> Samples:
-        if not len(samples):
+        if self.state_map is None:
             return samples
+        if not len(samples):
+            return Samples.empty(len(self.simulators[0].observations.layout))
         return replace(
             samples, states=self.low_states(samples.states), next_states=self.low_states(samples.next_states)
         )
@@ -178,29 +205,54 @@ class Task:
     def _simulators(self, given: Sequence[Any]) -> list[Simulator]:
         if self.state_map is not None and not given:
             raise InputError("state_map is given, but there is no simulator (low=).")
-        simulators, codec = [], self.observations
+        simulators, codec, masks = [], self.observations, self.masks
         for number, low in enumerate(given, 1):
             role = "The simulator" if len(given) == 1 else f"Simulator {number}"
             env = make_env(low, "low")
             if self.state_map is not None and number == 1:
                 facts = env.metadata
                 codec = ObservationCodec(env.observation_space, facts.get("observation_names"), facts.get("periodic"))
+                masks = self._masks(codec)
             advice = " Give a state_map." if self.state_map is None else ""
-            simulators.append(self._cheap(low, env, role, codec, advice))
+            simulators.append(self._cheap(low, env, role, codec, masks, advice))
         return simulators
 
     def _source(self, source: Transitions | Rollout, role: str) -> Samples | tuple[Rollout, Simulator]:
         if isinstance(source, Rollout):
-            return source, self._cheap(source.env, make_env(source.env, "the source"), role, self.observations)
+            if source.steps > MAX_ROWS:
+                raise InputError(f"{role}: {source.steps:,} steps are asked for; the limit is {MAX_ROWS:,}.")
+            env = make_env(source.env, "the source")
+            return source, self._cheap(source.env, env, role, self.observations, self.masks)
         if not len(source):
             raise InputError(f"{role} has no rows.")
         return self.encode(source, role)
 
-    def _cheap(self, given: EnvLike, env: gym.Env, role: str, codec: ObservationCodec, advice: str = "") -> Simulator:
+    def _masks(self, codec: ObservationCodec) -> ReportedMasks | None:
+        return None if self.actions.continuous else ReportedMasks(codec.layout, len(self.actions))
+
+    def _cheap(
+        self,
+        given: EnvLike,
+        env: gym.Env,
+        role: str,
+        codec: ObservationCodec,
+        masks: ReportedMasks | None,
+        advice: str = "",
+    ) -> Simulator:
         """`env` was made from `given`."""
         if self.high is not None and env.unwrapped is self.high.env.unwrapped:
             raise InputError(f"{role} is the high-fidelity environment itself, whose steps would go uncounted.")
         require_same_observations(ObservationCodec(env.observation_space), codec, role, advice)
         require_same_actions(env.action_space, self.actions, role)
-        local = Simulator(env, role, codec, self.actions, self.horizon)
-        return local if self.workers == 1 or local.batch else ParallelSimulator(local, given, self.workers)
+        vector = isinstance(env, FirstCopy)
+        factory = None if vector or isinstance(given, gym.Env) else partial(make_env, given, role)
+        local = Simulator(env, role, codec, self.actions, self.horizon, masks, factory=factory)
+        return local if self.workers == 1 or local.batch or vector else ParallelSimulator(local, given, self.workers)
+
+
+def _action_codec(space: gym.Space, levels: Levels | None) -> ActionCodec:
+    """A Box of few whole numbers is listed, as a discrete space is."""
+    if levels is not None or not isinstance(space, gym.spaces.Box):
+        return ListedActions(space, levels)
+    few = np.issubdtype(space.dtype, np.integer) and np.prod(space.high - 1.0 * space.low + 1) <= MAX_ACTIONS
+    return ListedActions(space) if few else ContinuousActions(space)

@@ -106,6 +106,8 @@ class _Worker(gym.Env):
                 # The parent decides when to stop, and an exit lets the vector environment call `close`.
                 signal.signal(signal.SIGINT, signal.SIG_IGN)
                 signal.signal(signal.SIGTERM, lambda *_: sys.exit())
+                # A daemon may start no process, and a simulator may need one for its solver. `_stop` ends the workers.
+                multiprocessing.current_process().daemon = False
                 self.held = self.make()
             return [None if job is None else getattr(self.held, method)(*job) for job in jobs[self.share]]
         except Exception as error:

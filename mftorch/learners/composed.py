@@ -1,0 +1,209 @@
+"""A learner that holds a transfer and a solver. FQI, IW-FQI, MC, MFMC and the baselines are such."""
+
+from functools import cached_property
+from typing import Any, ClassVar
+
+import numpy as np
+
+from mftorch.data.samples import Samples
+from mftorch.errors import InputError
+from mftorch.learners.base import Learner
+from mftorch.solvers.choice import SOLVERS, Choice, choose
+from mftorch.solvers.lifting import lifted
+from mftorch.solvers.refit import MOST_ROWS, Refit
+from mftorch.solvers.restoring import restore_policy
+from mftorch.solvers.returns import real_episodes
+from mftorch.solvers.solver import Problem, Solver, Trained
+from mftorch.solvers.table import TableSolver, table_choice, why_not_a_table
+from mftorch.tasks.deadline import agreed_deadline
+from mftorch.tasks.domain import Domain, Values
+from mftorch.tasks.simulator import Simulator
+from mftorch.transfer.counting import Counter
+from mftorch.transfer.low_fidelity import LowFidelity
+from mftorch.transfer.modelling import Modelling
+from mftorch.transfer.transfer import Transfer
+
+REFITS = 8  # of the last layer, each on the returns that the one before it gives
+
+
+class Composed(Learner):
+    """The parts are chosen when they are first needed, since that takes a look at the simulator. The choice is saved.
+
+    A subclass says which simulators may be played in, and makes its transfer.
+    """
+
+    takes_continuous_actions = True
+    counter_class: ClassVar[type[Counter] | None] = Counter
+    _choice: Choice | None = None
+    _saved: dict[str, Any] = {}  # the state of parts that could not be made, for want of the task's cheap data
+
+    def simulators(self) -> dict[str, Simulator]:
+        """The cheap environments that the solver may play in."""
+        return {}
+
+    def solver_class(self, name: str) -> type[Solver]:
+        return SOLVERS[name]
+
+    def make_transfer(self, solver: Solver) -> Transfer:
+        return Modelling(self, solver)
+
+    def update(self, rng: np.random.Generator) -> Trained:
+        problem = self.transfer.fit(self.cheap_target, rng)
+        if problem is None:
+            return self.learn_alone(rng)
+        policy = self.solve(problem, rng)
+        return self.refitted(policy, problem, rng) if problem.uncorrected or self.mapped else policy
+
+    def solve(self, problem: Problem, rng: np.random.Generator) -> Trained:
+        """The solver's policy, on the real states. Samples with no world need the solver that reuses them."""
+        solver = self.solver if problem.world is not None or not self.solver.needs_world else self._batch_solver
+        policy = solver.improve(problem, rng)
+        self.hopes = None if self.mapped else solver.optimistic
+        return lifted(policy, self, self.target, rng) if self.mapped else policy
+
+    def learn_alone(self, rng: np.random.Generator) -> Trained:
+        """With all cheap data set aside, a model of the real steps takes its place, as in FQI."""
+        problem = Modelling(self, self._lone_solver).fit(self.target, rng)
+        assert problem is not None
+        policy, self.hopes = self._lone_solver.improve(problem, rng), self._lone_solver.optimistic
+        return policy
+
+    def refitted(self, policy: Trained, problem: Problem, rng: np.random.Generator) -> Trained:
+        """The policy, fitted to the plain returns of the real episodes."""
+        if not len(target := self.target[-MOST_ROWS:]):
+            return policy
+        episodes = real_episodes(target, self.domain, self.settings, self.solver.slip, self.device, rng)
+        refit = Refit(policy, target, self.domain, problem.noise(self.solver.policy), True, self.device, rng)
+        for _ in range(REFITS):
+            policy = refit.fit(episodes.returns(policy).values.cpu().numpy())
+        return policy
+
+    def prepare(self) -> None:
+        self.transfer.prepare()
+        if self.task.state_map is not None and self.has_cheap_data and not self.history:
+            self.task.check_state_map(self.seed)
+        self.notice_deadline()
+
+    def notice_deadline(self) -> None:
+        cheap, domain = self.transfer.deadlines(), self.solver.domain
+        if self.mapped:
+            domain.deadline = agreed_deadline(self.cheap_target, domain.layout, self.horizon, cheap)
+        self.domain.deadline = agreed_deadline(
+            self.target, self.domain.layout, self.horizon, [] if self.mapped else cheap
+        )
+
+    def collecting(self) -> Values | None:
+        return self.solver.exploring or super().collecting()
+
+    def low_policy(self) -> tuple[Trained, Domain] | None:
+        """A policy for the simulator's own states, and their domain."""
+        policy = self.solver.policy if self.mapped else getattr(self.transfer, "low_values", None)
+        return policy and (policy, self.low_domain)
+
+    @property
+    def mapped(self) -> bool:
+        """Whether the solver works in the simulator's states."""
+        return self.solver.domain is not self.domain
+
+    @property
+    def cheap_target(self) -> Samples:
+        return self.task.low_samples(self.target) if self.mapped else self.target
+
+    @cached_property
+    def low_domain(self) -> Domain:
+        behind_map = self.task.state_map is not None and any(
+            one in self.task.simulators for one in self.simulators().values()
+        )
+        return Domain(self.task, mapped=True) if behind_map else self.domain
+
+    @cached_property
+    def lows(self) -> list[LowFidelity]:
+        return [LowFidelity(self, self.low_domain, simulator, name) for name, simulator in self.simulators().items()]
+
+    @property
+    def choice(self) -> Choice:
+        if self._choice is None:
+            asked, steps = getattr(self.settings, "solver", None), getattr(self.settings, "low_steps", None)
+            refusal = why_not_a_table(self, asked == TableSolver.name) if self.counter_class else "it is a baseline"
+            if asked == TableSolver.name and refusal:
+                raise InputError(f"solver=table cannot be used, because {refusal}.")
+            cost = self.lows[0].cost if self.lows else None
+            # Counting takes the states for all there is, and has no episodes by which to judge its solution.
+            hidden = asked is None and any(low.probe.hidden_state for low in self.lows)
+            if asked in (None, TableSolver.name) and not (refusal or hidden):
+                self._choice = table_choice(cost, any(low.simulator.batch for low in self.lows), steps)
+                self.progress.say(
+                    "The states are few and discrete, so the solver is a table. q=network trains a network."
+                )
+            else:
+                self._choice = choose(self, self.low_domain, cost, asked, steps)
+                if self.lows:
+                    self.progress.say(self._choice.announcement)
+        return self._choice
+
+    @cached_property
+    def _parts(self) -> tuple[Transfer, Solver]:
+        choice = self.choice
+        if choice.solver == TableSolver.name and self.counter_class is not None:
+            table = TableSolver(self, self.domain, choice.steps)
+            return self.counter_class(self, table, self.lows), table
+        solver = self.solver_class(choice.solver)(self, self.low_domain, choice.steps, choice.adaptive)
+        return self.make_transfer(solver), solver
+
+    @property
+    def transfer(self) -> Transfer:
+        return self._parts[0]
+
+    @property
+    def solver(self) -> Solver:
+        return self._parts[1]
+
+    @cached_property
+    def _lone_solver(self) -> Solver:
+        return self._reusing(self.domain)
+
+    @cached_property
+    def _batch_solver(self) -> Solver:
+        return self._reusing(self.solver.domain)
+
+    def _reusing(self, domain: Domain) -> Solver:
+        choice = choose(self, domain, None, None, None)
+        return SOLVERS[choice.solver](self, domain, choice.steps, choice.adaptive)
+
+    def chosen(self) -> dict[str, Any]:
+        """The options with which a run makes the same choices again, whatever the timing."""
+        if "_parts" not in vars(self):
+            return {}
+        steps = {"low_steps": self.solver.steps} if self.lows and hasattr(self.settings, "low_steps") else {}
+        return {"solver": self.solver.name} | steps
+
+    def state_dict(self) -> dict[str, Any]:
+        if "_parts" not in vars(self):
+            return self._saved
+        choice = self.choice._replace(steps=self.solver.steps, adaptive=self.solver.adaptive)
+        spare = {
+            name: vars(self)[name].state_dict() for name in ("_lone_solver", "_batch_solver") if name in vars(self)
+        }
+        return self.transfer.state_dict() | spare | {"choice": list(choice), "solver": self.solver.state_dict()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        for name in ("_parts", "lows", "_lone_solver", "_batch_solver"):
+            vars(self).pop(name, None)
+        self._saved, self._choice = state, None
+        if "choice" not in state or self.lacks_task:
+            return
+        self._choice = Choice(*state["choice"])
+        asked = getattr(self.settings, "solver", None)
+        if asked not in (None, self._choice.solver):
+            raise InputError(f"It was saved with solver={self._choice.solver}, which cannot change within a run.")
+        if not SOLVERS.get(self._choice.solver, TableSolver).plays:
+            self._choice = self._choice._replace(steps=getattr(self.settings, "low_steps", None) or self._choice.steps)
+        self.transfer.load_state_dict(state)
+        for name in state.keys() & {"solver", "_lone_solver", "_batch_solver"}:
+            solver = getattr(self, name)
+            solver.load_state_dict(
+                state[name],
+                lambda saved, layout=solver.domain.layout: restore_policy(
+                    saved, layout, self.task, self.q, self.device
+                ),
+            )

@@ -1,0 +1,1 @@
+"""From a world or from samples to a policy."""

@@ -1,0 +1,58 @@
+"""The Bellman equation on a set of samples, and the styles in which it can be solved."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from mftorch.estimators.returns import value_bounds
+from mftorch.models.q_function import ActionValues
+from mftorch.solvers.iteration import Iteration
+from mftorch.tasks.system import ENDLESS
+
+
+class Style(NamedTuple):
+    """How a fit guards against its own errors. No one way suits every task, so trials in a model choose."""
+
+    cautious: bool  # values are lowered wherever the regression is unsure
+    slip: float  # the values are those of a policy that acts at random with this chance, and so keeps a margin
+
+
+WARY, CAUTIOUS, BOLD = PREFERRED = Style(False, 0.6), Style(True, 0.0), Style(False, 0.0)
+
+
+def greedy_targets(rewards: Tensor, discounts: Tensor, next_values: Tensor) -> Tensor:
+    return rewards + discounts * next_values.amax(1)
+
+
+def slipping(values: Tensor, slip: float) -> Tensor:
+    """(N, A) what choosing each action is worth, if a random legal one is taken instead with the chance `slip`."""
+    if not slip:
+        return values
+    return (1 - slip) * values + slip * values.nan_to_num(neginf=torch.nan).nanmean(1, keepdim=True)
+
+
+@dataclass
+class Bellman:
+    iteration: Iteration
+    targets: Callable[[Tensor, Tensor, Tensor], Tensor]
+    rewards: Tensor  # (N,)
+    discounts: Tensor  # (N,)
+    gamma: float
+
+    def solve(self, style: Style, most: int | None = None) -> tuple[ActionValues, float]:
+        """The fit and its loss, after at `most` this many iterations. A further call goes on from the last."""
+        low, high = value_bounds(self.rewards, self.discounts, self.gamma, ENDLESS)
+        endless = bool((self.discounts == self.gamma).all()) and self.gamma < 1
+
+        def backup(next_values: Tensor) -> Tensor:
+            return self.targets(self.rewards, self.discounts, slipping(next_values, style.slip)).clamp(low, high)
+
+        return self.iteration.run(backup, 1 / (1 - self.gamma) if endless else 0.0, style.cautious, most)
+
+    def endings_are_failures(self) -> bool:
+        """Whether the steps that end an episode would have been worth more had it gone on."""
+        ended = self.discounts < self.gamma
+        return bool(ended.any() and self.rewards[ended].mean() < self.iteration.values[~ended].amax(1).median())

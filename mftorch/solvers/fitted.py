@@ -1,0 +1,104 @@
+"""Weighted fitted Q-iteration (Ernst et al., 2005) on a fixed batch of samples, among the legal actions."""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from mftorch.data.samples import Samples
+from mftorch.errors import NumericalError
+from mftorch.estimators.returns import iterations_for
+from mftorch.models.q_function import ActionValues, Design
+from mftorch.solvers.bellman import BOLD, CAUTIOUS, PREFERRED, WARY, Bellman
+from mftorch.solvers.iteration import Iteration, thinned
+from mftorch.solvers.rehearsal import Trial
+from mftorch.solvers.solver import Problem, Solver
+
+REFINING_ITERATIONS = 60  # for a fit that starts from an earlier one
+_ROUGH_ROWS, _ROUGH_ITERATIONS = 8000, 100
+
+
+class FittedQ(Solver):
+    """Each round fits afresh. The last policy only shows where to gather the samples."""
+
+    name, title = "fitted", "fitted Q-iteration"
+    style = CAUTIOUS  # of the latest fit
+
+    def solve(self, problem: Problem, rng: np.random.Generator) -> ActionValues:
+        samples, weights, trial, optimistic = problem.batch(
+            lambda rows, weights: self.policy or self.rough(rows, weights, rng), rng
+        )
+        values, self.optimistic = self.iterate(samples, weights, rng, trial), None
+        if optimistic is not None:
+            self.optimistic, _ = self.equation(optimistic, weights, rng, values).solve(self.style, REFINING_ITERATIONS)
+        self.slip = self.style.slip
+        return values
+
+    def design(self, samples: Samples, weights: np.ndarray, rng: np.random.Generator) -> Design:
+        """The regression on `samples` that asks for the values of their next states."""
+        learner, domain = self.learner, self.domain
+        iterations = learner.settings.iterations or iterations_for(domain.gamma, len(samples))
+        rows = (samples.states, samples.actions, weights, samples.next_states)
+        return Design(domain.layout, len(domain.actions), *rows, iterations, rng, learner.device)
+
+    def tensors(self, samples: Samples) -> tuple[Tensor, Tensor]:
+        """The (N,) rewards and discounts."""
+        device = self.learner.device
+        return torch.tensor(samples.rewards, device=device), torch.tensor(self.domain.discounts(samples), device=device)
+
+    def iterate(
+        self,
+        samples: Samples,
+        weights: np.ndarray,
+        rng: np.random.Generator,
+        trial: Trial | None = None,
+        rough: bool = False,
+    ) -> ActionValues:
+        """The fit is cautious, unless a `trial` can choose among the styles."""
+        q, metrics = self.learner.q, self.learner.metrics
+        if not np.isfinite(weights).all() or not (weights > 0).any():
+            raise NumericalError("The samples' weights must be finite, and at least one must be positive.")
+        if len(samples) > 2 * q.warm_up_rows and not rough:
+            like = self.iterate(*thinned(samples, weights, q.warm_up_rows, rng), rng, trial)
+            if len(samples) > q.most_rows:
+                samples, weights = thinned(samples, weights, q.most_rows, rng)
+            values, metrics["train/loss"] = self.equation(samples, weights, rng, like).solve(
+                self.style, REFINING_ITERATIONS
+            )
+            return values
+        equation, trial = self.equation(samples, weights, rng, rough=rough), trial if q.has_styles else None
+        first = BOLD if rough or trial else CAUTIOUS
+        fits = {first: equation.solve(first)}
+        if trial:
+            # Where endings are failures, values are flat wherever all is well, and greed alone keeps no margin.
+            for style in [WARY, CAUTIOUS] if equation.endings_are_failures() else [CAUTIOUS]:
+                fits[style] = equation.solve(style, REFINING_ITERATIONS)
+        styles = [style for style in PREFERRED if style in fits]
+        legal = [partial(self.domain.modelled_values, values=fits[style][0]) for style in styles]
+        self.style = styles[trial.winner(legal, rng) if trial else 0]
+        values, metrics["train/loss"] = fits[self.style]
+        metrics |= {"train/cautious": float(self.style.cautious), "train/slip": self.style.slip}
+        return values
+
+    def rough(self, samples: Samples, weights: np.ndarray, rng: np.random.Generator) -> ActionValues:
+        """Values that are good enough to show where a policy will go."""
+        return self.iterate(*thinned(samples, weights, _ROUGH_ROWS, rng), rng, None, True)
+
+    def equation(
+        self,
+        samples: Samples,
+        weights: np.ndarray,
+        rng: np.random.Generator,
+        like: ActionValues | None = None,
+        rough: bool = False,
+    ) -> Bellman:
+        """The Bellman equation on these samples. With `like`, it keeps that fit's features and starts from it."""
+        samples, weights = samples[weights > 0], weights[weights > 0]
+        design = self.design(samples, weights, rng)
+        if rough:
+            design = replace(design, rough=True, iterations=min(design.iterations, _ROUGH_ITERATIONS))
+        start = np.zeros((len(samples), design.action_count)) if like is None else like(samples.next_states)
+        iteration = Iteration(self.learner.q, design, start, self.domain.allowed(design.queries), like)
+        return Bellman(iteration, self.learner.targets, *self.tensors(samples), self.domain.gamma)

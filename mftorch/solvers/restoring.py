@@ -1,0 +1,71 @@
+"""Rebuilding a saved policy of any kind."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from mftorch.data.labels import Labels
+from mftorch.data.layout import Layout
+from mftorch.errors import InputError
+from mftorch.models.actor import Critic, NetworkActor
+from mftorch.models.devices import training
+from mftorch.models.features import Features
+from mftorch.models.layers import Inputs, Layers, Scale
+from mftorch.models.mapped import MappedActor, MappedValues, StateMap
+from mftorch.models.q_network import QNetwork
+from mftorch.models.residual import CorrectedActor, CorrectedValues, Residual
+from mftorch.models.table import CountedValues
+from mftorch.solvers.constant import ConstantValues
+from mftorch.solvers.solver import Trained
+from mftorch.tasks.task import Task
+
+
+def restore_policy(state: dict[str, Any], layout: Layout, task: Task, q: Any, device: torch.device) -> Trained:
+    """`state` is that of a policy on the states of `layout`."""
+    actions: Any = task.actions
+
+    def layers(name: str, outputs: int, kind: str) -> Layers:
+        with training(0, device):
+            return q.layers(inputs.width, outputs, kind).restore(state[name]).to(device).frozen()
+
+    if "counted" in state:
+        return CountedValues(Labels(layout), state["counted"].numpy())
+    inputs = Inputs(layout, device).load_state_dict(state["inputs"]) if "inputs" in state else Inputs(layout, device)
+    match state.get("kind", "mapped" if state.get("mapped") else None):
+        case "constant":
+            return ConstantValues(state["scores"].numpy())
+        case "q_network":
+            return QNetwork(inputs, layers("layers", 1 + len(actions), "normed"), Scale(**state["scale"]))
+        case "actor":
+            critic, size = None, actions.size
+            if "value" in state:
+                curvature = layers("curvature", 1 + size * (size + 1) // 2, "smooth")
+                critic = Critic(layers("value", 1, "smooth"), Scale(**state["scale"]), curvature, state["unit"])
+            return NetworkActor(actions, inputs, layers("mean", size, state["body"]), critic)
+        case "corrected":
+            base, saved = restore_policy(state["base"], layout, task, q, device), state["residual"]
+            features = Features.restore(saved["features"], layout, lambda _: nn.Hardtanh(-3, 3), device)
+            residual = Residual(features, saved["weights"].to(device))
+            if actions.continuous:
+                return CorrectedActor(base, residual, state["steepness"], state["reach"])
+            return CorrectedValues(base, residual)
+        case "mapped":
+            mapping = _state_map(state.get("map"), task)
+            low = restore_policy(state["low"], mapping.layout, task, q, device)
+            return (MappedActor if actions.continuous else MappedValues)(low, mapping)
+    return q.restore(state, layout, device)
+
+
+def _state_map(saved: dict[str, Any] | None, task: Task) -> StateMap:
+    """Checkpoints before version 3 held neither the simulator's layout nor a matrix."""
+    matrix = None if saved is None or saved["matrix"] is None else saved["matrix"].numpy()
+    if matrix is None and task.state_map is None:
+        raise InputError("This policy acts through a state map. Load it with its task.")
+    if saved is None:
+        return StateMap(task.simulators[0].observations.layout, task.low_states)
+    facts: dict[str, Any] = {
+        name: tuple(part) if name == "names" else np.asarray(part) for name, part in saved["layout"].items()
+    }
+    return StateMap(Layout(**facts), task.low_states, matrix)

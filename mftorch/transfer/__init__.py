@@ -1,0 +1,1 @@
+"""From cheap data and real samples to a problem that a solver can work on."""

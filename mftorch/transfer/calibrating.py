@@ -1,0 +1,224 @@
+"""MFMC's transfer: screen the simulators, learn how each differs from the real steps, and lead with the closest."""
+
+from copy import copy
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mftorch.data.samples import Samples
+from mftorch.errors import InputError
+from mftorch.estimators import control_variates as cv
+from mftorch.estimators.exchangeability import typical_gaps
+from mftorch.estimators.screening import contradictions
+from mftorch.models.calibration import Calibration
+from mftorch.models.outcomes import can_model, screened_steps
+from mftorch.models.scaling import Scaling
+from mftorch.settings import MFMCSettings
+from mftorch.solvers.refit import action_values, step_values
+from mftorch.solvers.rehearsal import mixture
+from mftorch.solvers.solver import Owner, Problem, Solver, Trained
+from mftorch.tasks.deadline import Deadline
+from mftorch.transfer.low_fidelity import LowFidelity, Move, SimulatorProblem
+from mftorch.transfer.pairing import By, Pairing, pair
+from mftorch.transfer.transfer import Transfer
+from mftorch.worlds.world import MarkovWorld, Repaid, World
+
+_STARTS, _FEW_LEVELS = 200, 0.05
+
+
+class Calibrated(NamedTuple):
+    """A simulator as it stands in this round. All states are its own."""
+
+    low: LowFidelity
+    pairing: Pairing  # with its draws moved
+    move: Move | None  # None where it is used as it is
+    mismatch: float  # how badly its uncalibrated draws predict the real steps
+
+
+class CalibratedProblem(SimulatorProblem):
+    """The first of the `simulators` is the world, and each gives a control variate."""
+
+    def __init__(self, simulators: list[Calibrated], solver: Solver, target: Samples, rng: np.random.Generator):
+        best, self.simulators = simulators[0], simulators
+        self.agrees, plain = best.pairing.agrees, best.low.problem(solver, target)
+        if best.move is None:
+            super().__init__(best.low, solver, target, copy, best.low.world, plain.name)
+        else:
+            super().__init__(best.low, solver, target, best.move, _world(best, target, rng), None)
+
+    def residuals(self, policy: Trained, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """(N, K) how much better each of the last N real steps turned out than each simulator's repeats of it, by
+        the values of `policy`, and (K,) the trust in each simulator. `points` are the standardised real states, in
+        which a bias may show that the simulator's own states hide."""
+        domain, count, target = self.low.domain, len(points), self.target[-len(points) :]
+        real, own = step_values(policy, target, domain), action_values(policy, target, domain)
+        groups = target.actions
+        if domain.actions.continuous:
+            points, groups = np.c_[points, domain.actions.coordinates(groups)], np.zeros(count, int)
+        columns, trust = [], []
+        for _, pairing, _, _ in self.simulators:
+            draws = pairing.draws[-count * (len(pairing.draws) // len(self.target)) :]
+            drawn = step_values(policy, draws, domain).reshape(count, -1)
+            if pairing.by in (By.SEED, By.REPLAY):
+                # An episode of the same seed shares the real one's luck, which its own residuals show.
+                column = usual = drawn[:, 0] - action_values(policy, draws, domain)
+            else:
+                column, usual = real - drawn.mean(1), typical_gaps(real[:, None], drawn[..., None])[:, 0]
+            valid = pairing.valid[-count:]
+            columns.append(column * valid)
+            mass = 0.0 if pairing.agrees else cv.squared_bias_mass(usual * valid, points, groups)
+            trust.append(cv.trust(mass, float(np.mean((real - own) ** 2))))
+        return np.stack(columns, 1), np.array(trust)
+
+
+class Simulating(Transfer):
+    """The simulators as they are, whatever the real steps show."""
+
+    def __init__(self, learner: Owner, solver: Solver, lows: list[LowFidelity]):
+        super().__init__(learner, solver)
+        self.lows = lows
+
+    def prepare(self) -> None:
+        for low in self.lows:
+            low.start(self.solver, np.random.default_rng(self.learner.seed))
+
+    def fit(self, target: Samples, rng: np.random.Generator) -> Problem | None:
+        return self.lows[0].problem(self.solver, target[:0])
+
+    def pretrain(self, target: Samples, rng: np.random.Generator) -> None:
+        """A solver that plays starts in the simulator as it is, even if real samples were there from the start."""
+        if self.lows and self.solver.plays and self.solver.policy is None:
+            self.solver.improve(self.lows[0].problem(self.solver, target[:0]), rng)
+
+    def deadlines(self) -> list[Deadline]:
+        return [low.probe.deadline for low in self.lows if low.probe.deadline is not None]
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"lows": [low.state_dict() for low in self.lows]}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        if "lows" not in state:
+            return
+        if len(self.lows) != len(state["lows"]):
+            raise InputError(f"The task has {len(self.lows)} simulators, but {len(state['lows'])} were saved.")
+        for low, saved in zip(self.lows, state["lows"], strict=True):
+            low.load_state_dict(saved)
+
+
+class Calibrating(Simulating):
+    def __init__(self, learner: Owner, solver: Solver, lows: list[LowFidelity], settings: MFMCSettings):
+        super().__init__(learner, solver, lows)
+        self.settings = settings
+
+    def fit(self, target: Samples, rng: np.random.Generator) -> Problem | None:
+        if not len(target):
+            return super().fit(target, rng)
+        self.pretrain(target, rng.spawn(1)[0])
+        # Each use has a stream of its own, so that a round is the same whatever an interrupted one had got done.
+        pairings = [pair(low, self.solver, target, self.settings.draws, rng.spawn(1)[0]) for low in self.lows]
+        heard = np.array([self._screen(*both, target, rng) for both in zip(self.lows, pairings, strict=True)])
+        self.learner.put_aside([low.name for low in self.lows], heard)
+        kept = zip(self.lows, pairings, heard, strict=True)
+        simulators = [self._calibrate(low, pairing, target, kinds[0], rng) for low, pairing, kinds in kept if kinds[1]]
+        simulators.sort(key=lambda simulator: (not simulator.pairing.agrees, simulator.mismatch))
+        if not simulators:
+            return None
+        return CalibratedProblem(simulators, self.solver, target, rng)
+
+    def _screen(self, low: LowFidelity, pairing: Pairing, target: Samples, rng: np.random.Generator) -> np.ndarray:
+        """(2,) whether the simulator's rewards, and its transitions, are fit to use."""
+        domain, space = self.domain, low.space
+        if pairing.agrees or not can_model(domain.layout) or not (low.probe.settable or low.emulator):
+            return np.ones(2, bool)
+        real, taken, states, actions = screened_steps(target, domain.actions)
+        if not domain.actions.continuous:
+            legal = domain.allowed(states)[range(len(states)), actions]
+            actions = np.where(legal, actions, real.actions.repeat(len(domain.actions)))
+        outcomes = space.outcomes(real)
+        if low.probe.settable:
+            others = space.outcomes(low.sample(states, actions, rng))
+            drawn = space.outcomes(pairing.draws).reshape(len(target), -1, outcomes.shape[1])
+            noise = np.median(drawn.var(1), 0)
+        else:
+            assert low.emulator is not None
+            others, noise = low.emulator.model.predict(states, actions).mean, low.emulator.model.gp.noise
+        others, coordinates = others.reshape(len(real), -1, outcomes.shape[1]), domain.actions.coordinates(real.actions)
+        variance = space.outcomes(low.samples).var(0)
+        return ~contradictions(outcomes, space.scaling(real.states), taken, others, noise, variance, coordinates)
+
+    def _calibrate(
+        self, low: LowFidelity, pairing: Pairing, target: Samples, rewards: bool, rng: np.random.Generator
+    ) -> Calibrated:
+        """Learn the discrepancy from the steps repeated. Without `rewards`, the simulator's own are ignored."""
+        if pairing.by is By.SEED:
+            return Calibrated(low, pairing, None, np.inf)
+        mismatch = _mismatch(target, pairing.draws, low.space.scaling)
+        if pairing.agrees or not (self.settings.calibrate and can_model(self.domain.layout)):
+            return Calibrated(low, pairing, None, mismatch)
+        real, draws = target[pairing.valid], pairing.draws[pairing.valid.repeat(len(pairing.draws) // len(target))]
+        move = Calibration(
+            low.space, real, draws, Samples.join([low.samples, draws]), copy(low.termination), rewards, rng
+        )
+        return Calibrated(low, pairing._replace(draws=move(pairing.draws)), move, mismatch)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"lows": [saved | {"draws": self.settings.draws} for saved in super().state_dict()["lows"]]}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        for saved in state.get("lows", []):
+            if saved["draws"] != self.settings.draws:
+                raise InputError(f"It was saved with draws={saved['draws']}, which cannot change within a run.")
+        super().load_state_dict(state)
+
+
+def _world(simulator: Calibrated, target: Samples, rng: np.random.Generator) -> World:
+    """The calibrated simulator, for a solver that plays."""
+    low, move, by = simulator.low, simulator.move, simulator.pairing.by
+    assert move is not None
+    if by is By.REPLAY:
+        return Repaid(low.world, lambda steps: move(steps).rewards)
+    known = np.concatenate([low.samples.states, target.states])
+    levels = {column: np.unique(values) for column, values in enumerate(known.T)}
+    grids = {column: values for column, values in levels.items() if len(values) < _FEW_LEVELS * len(known)}
+    firsts = [low.simulator.starts(_STARTS, rng)] * 3 + [target.first_states]
+
+    def step(states: np.ndarray, actions: np.ndarray, rng: np.random.Generator) -> Samples:
+        if by is By.MODEL:
+            assert low.emulator is not None
+            return move(low.emulator.play(states, actions, rng, 0.0))
+        low.spend(len(states))
+        moved = move(low.simulator.sample(states, actions, rng, exact=False))
+        # A column that only takes a few values is kept to them, since the simulator may know no others.
+        for column, values in grids.items():
+            place = np.interp(moved.next_states[:, column], values, np.arange(len(values)))
+            moved.next_states[:, column] = values[
+                (place + rng.random(len(place))).astype(int).clip(max=len(values) - 1)
+            ]
+        return moved
+
+    def starts(count: int, rng: np.random.Generator) -> np.ndarray:
+        return rng.permutation(mixture(firsts, 4 * count, rng))[:count]
+
+    pool = np.concatenate([known, np.resize(target.states, (len(known) // 2, known.shape[1]))])
+    return MarkovWorld(step, starts, low.probe.length or _longest(low, target), pool)
+
+
+def _longest(low: LowFidelity, target: Samples) -> int:
+    """The length of episodes that the environment cuts by itself, which a step from a chosen state does not show."""
+    return int(max(np.bincount(part.episode).max() for part in (target, low.probe.episodes)))
+
+
+def _mismatch(target: Samples, paired: Samples, scaling: Scaling) -> float:
+    """The squared error of the draws' mean reward and next state, each relative to how much it varies."""
+
+    def outcomes(samples: Samples) -> list[np.ndarray]:
+        change = scaling(samples.next_states) - scaling(samples.states)
+        return [samples.rewards[:, None], samples.terminated[:, None], change]
+
+    rows = min(len(target), 2000)
+    draws = len(paired) // len(target)
+    total = 0.0
+    for real, simulated in zip(outcomes(target[-rows:]), outcomes(paired[-rows * draws :]), strict=True):
+        error = ((real - simulated.reshape(rows, draws, -1).mean(1)) ** 2).mean()
+        total += error / (error + real.var(0).mean() + 1e-100)
+    return total

@@ -1,0 +1,1 @@
+"""Where a solver plays: many episodes of a simulator or a model, side by side."""

@@ -1,0 +1,90 @@
+"""Playing in a world: stretches of steps to learn from, and whole episodes to judge by."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from mftorch.data.samples import Samples
+from mftorch.tasks.domain import Domain
+from mftorch.tasks.system import ENDLESS
+from mftorch.worlds.world import Moves, World
+
+Acting = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]  # (N, D) states to actions, and (N, C) notes on them
+
+_LONGEST_FROM_POOL = 100  # steps, so that a hopeless start cannot use up a lane
+
+
+class Lanes:
+    """Episodes under way. The share `exploring` of them are exploring starts from the world's pool, if it has one."""
+
+    def __init__(self, world: World, domain: Domain, most: int, exploring: float, rng: np.random.Generator):
+        self.world, self.domain, self.rng = world, domain, rng
+        self.exploring = 0.0 if world.pool is None else exploring
+        self.lanes = np.arange(world.lanes(most))
+        self.states, self.left = np.zeros((len(self), len(domain.layout))), np.zeros(len(self), int)
+        self._restart(self.lanes)
+        if len(self) > 1 and world.horizon is not None:
+            # Episodes of one length would otherwise all be at the same stage.
+            self.left = np.where(self.lanes % 2, rng.integers(1, self.left + 1), self.left)
+
+    def __len__(self) -> int:
+        return len(self.lanes)
+
+    def run(self, act: Acting, steps: int) -> Samples:
+        """About `steps` steps, one lane after another. Their `behaviour` holds the notes that `act` made."""
+        rows = []
+        for _ in range(max(1, steps // len(self))):
+            states = self.states
+            actions, notes = act(states)
+            moves = _with_deadline(self.world.step(self.lanes, states, actions, self.rng), states, self.domain)
+            self.states, self.left = moves.next_states, self.left - 1
+            ended = moves.terminated | moves.truncated | (self.left == 0)
+            rows.append((states, actions, moves.rewards, moves.next_states, moves.terminated, ended, notes, moves.void))
+            if ended.any():
+                self._restart(self.lanes[ended])
+        *columns, void = (np.array(column).swapaxes(0, 1) for column in zip(*rows, strict=True))
+        columns[4], columns[5][:, -1] = columns[4].astype(float), True
+        samples = Samples(*(column.reshape(void.size, *column.shape[2:]) for column in columns))
+        return samples[~void.ravel()] if void.any() else samples
+
+    def _restart(self, lanes: np.ndarray) -> None:
+        world, rng, self.states = self.world, self.rng, self.states.copy()
+        self.left[lanes] = world.horizon or ENDLESS
+        chosen = rng.random(len(lanes)) < self.exploring
+        if len(usual := lanes[~chosen]):
+            self.states[usual] = world.reset(usual, rng)
+        if len(moved := lanes[chosen]):
+            assert world.pool is not None
+            self.states[moved] = world.reset_to(moved, world.pool[rng.integers(len(world.pool), size=len(moved))], rng)
+            self.left[moved] = np.minimum(self.left[moved], _LONGEST_FROM_POOL)
+
+
+def scores(
+    world: World, domain: Domain, act: Callable[[np.ndarray], np.ndarray], count: int, longest: int, seed: int
+) -> tuple[np.ndarray, int]:
+    """The task's score of each of `count` episodes, cut after `longest` steps, and the steps that they took.
+
+    The seed fixes their starts, so that policies are compared on equal terms.
+    """
+    (starts, rng), width = np.random.default_rng(seed).spawn(2), world.lanes(count)
+    gamma = domain.gamma if domain.task.score == "discounted" else 1.0
+    totals, lengths = np.zeros(count), np.zeros(count, int)
+    for first in range(0, count, width):
+        lanes = np.arange(min(width, count - first))
+        states = world.reset(np.arange(width), starts)[lanes]
+        for time in range(min(longest, world.horizon or longest)):
+            moves = _with_deadline(world.step(lanes, states, act(states), rng), states, domain)
+            totals[first + lanes] += gamma**time * moves.rewards
+            lengths[first + lanes] += 1
+            states, going = moves.next_states, ~(moves.terminated | moves.truncated)
+            if not going.all():
+                lanes, states = lanes[going], states[going]
+                if not len(lanes):
+                    break
+    return totals / lengths if domain.task.score == "mean" else totals, int(lengths.sum())
+
+
+def _with_deadline(moves: Moves, states: np.ndarray, domain: Domain) -> Moves:
+    return (
+        moves if domain.deadline is None else moves._replace(terminated=moves.terminated | domain.deadline.due(states))
+    )

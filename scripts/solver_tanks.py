@@ -1,0 +1,65 @@
+"""PC-Gym's four tanks, tracking random set-points, and a PI controller that is tuned on them."""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from scipy.optimize import minimize
+
+_STEPS, _PUMPS = 60, (0.1, 10.0)
+_TUNING_EPISODES, _TUNING_TRIALS = 8, 80
+
+
+class FourTanks(gym.Wrapper):
+    """Each episode draws two set-points for each upper tank, and changes to the second halfway.
+
+    PC-Gym ignores seeds, and reports its time limit as an ending. Both are put right here.
+    """
+
+    def __init__(self) -> None:
+        from pcgym import make_env
+
+        options = {"model": "four_tank", "N": _STEPS, "tsim": 1000, "normalise_a": False, "normalise_o": False}
+        options |= {"x0": np.array([0.141, 0.112, 0.072, 0.42, 0, 0]), "SP": dict.fromkeys(("h3", "h4"), [0] * _STEPS)}
+        options["a_space"] = {"low": np.full(2, _PUMPS[0], np.float32), "high": np.full(2, _PUMPS[1], np.float32)}
+        options["o_space"] = {"low": np.zeros(6, np.float32), "high": np.full(6, 1.5, np.float32)}
+        super().__init__(make_env(options))
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, dict]:
+        plant: Any = self.env
+        gym.Env.reset(plant, seed=seed)
+        plant.SP = {name: self.np_random.uniform(0.1, 0.5, 2).repeat(_STEPS // 2) for name in plant.SP}
+        plant.env_params["x0"][4:] = [points[0] for points in plant.SP.values()]
+        return plant.reset()[0], {}
+
+    def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict]:
+        observation, reward, ended, *_ = self.env.step(action)
+        return observation, float(reward), False, ended, {}
+
+
+def pi_controller(parameters: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+    """One loop a tank, with a bias, and with no winding up against a pump's limits. It serves one batch of episodes."""
+    gains, rates, bias = np.exp(parameters).reshape(3, 2)
+    integral: Any = 0.0
+
+    def act(observations: np.ndarray) -> np.ndarray:
+        nonlocal integral
+        errors = (observations[:, 4:] - observations[:, 2:4])[:, ::-1]  # each pump feeds the other side's tank
+        wanted = bias + gains * errors + integral + rates * errors
+        sent = wanted.clip(*_PUMPS)
+        integral = integral + rates * errors * (sent == wanted)
+        return sent
+
+    return act
+
+
+@cache
+def tuned_pi() -> np.ndarray:
+    from solver_rule import score
+
+    envs: list[gym.Env] = [FourTanks() for _ in range(_TUNING_EPISODES)]
+    start = np.log([50, 50, 5, 5, 6, 6])
+    options = {"maxfev": _TUNING_TRIALS, "initial_simplex": np.r_[[start], start + 0.5 * np.eye(6)]}
+    return minimize(lambda point: -score(envs, pi_controller(point), 0), start, method="Nelder-Mead", options=options).x

@@ -1,0 +1,104 @@
+"""The solvers that train on fresh rollouts, and their budget."""
+
+import numpy as np
+import pytest
+import torch
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+from worlds import Line, quick, slippery
+
+import mftorch
+from mftorch import InputError
+from mftorch.experiments import run
+from mftorch.solvers.choice import SECONDS, Cost, choose
+from mftorch.solvers.q_lambda import QLambda
+from mftorch.solvers.schedule import Schedule
+
+POINTS = np.linspace(-1, 1, 9)[:, None]
+
+
+def line(**changes):
+    return mftorch.Task(**{"high": Line(), "low": Line, "gamma": 0.8} | changes)
+
+
+def playing(kind=mftorch.MFMC, task=None, **settings):
+    return kind(task or line(), mftorch.Network(width=16), **{"solver": "q_lambda", "low_steps": 40_000} | settings)
+
+
+@pytest.mark.parametrize("kind", [mftorch.MFMC, mftorch.IWFQI])
+def test_fresh_rollouts_give_the_values_of_dynamic_programming(kind):
+    task = mftorch.Task(slippery(0.9), lambda: slippery(0.9), gamma=0.8)
+    learner = playing(kind, task, low_steps=80_000).fit()
+    np.testing.assert_allclose(learner.q_values([0, 1, 2]), slippery(0.9).optimal_values(), atol=0.25)
+    assert task.high.env.steps == 0 and learner.ledger.low_steps <= 81_000
+
+
+@pytest.mark.parametrize("kind", [mftorch.MFMC, mftorch.IWFQI])
+def test_a_solver_that_plays_follows_the_real_system_where_the_simulator_is_off(kind):
+    high = Line(goal=0.0)
+    learner = playing(kind, line(high=high), round_episodes=8).fit()
+    assert not high.solved_by(learner)
+    assert high.solved_by(learner.learn(8))
+
+
+def test_what_is_asked_for_is_what_runs(capsys):
+    task = mftorch.Task(slippery(0.9), slippery(0.9), gamma=0.8)
+    assert mftorch.MFMC(task, low_steps=500).fit().chosen()["solver"] == "table"
+    assert "the solver is a table" in capsys.readouterr().err
+    trained = quick(mftorch.MFMC, task, q=mftorch.Network(steps=5)).fit()
+    assert isinstance(trained.values.features.body, torch.nn.Module)
+    with pytest.raises(InputError, match="solver=ppo cannot learn a list of actions"):
+        mftorch.MFMC(task, solver="ppo").fit()
+
+
+@pytest.mark.parametrize(("seconds", "solver"), [(2e-5, "q_lambda"), (1e-2, "fitted")])
+def test_the_default_budget_suits_the_simulators_cost(seconds, solver):
+    learner = mftorch.MFMC(line())
+    choice = choose(learner, learner.domain, Cost(seconds, 32), None, None)
+    assert choice.solver == solver and choice.steps * seconds < choice.seconds <= SECONDS
+    assert f"{choice.steps:,} steps" in choice.announcement
+
+
+@pytest.mark.parametrize(("score", "stops"), [(lambda steps: min(steps, 300), True), (lambda steps: steps, False)])
+def test_a_solve_stops_early_only_once_the_return_has_stopped_improving(score, stops):
+    schedule = Schedule(0, 10_000, adaptive=True)
+    while schedule.spent < schedule.end:
+        schedule.spent += 50
+        schedule.note(np.full(3, float(score(schedule.spent))), least=100)
+    assert (schedule.total < 1000) == stops and schedule.total > 300
+
+
+def test_the_recorded_choice_repeats_an_adaptive_solve_exactly(monkeypatch):
+    monkeypatch.setattr(QLambda, "least_steps", 3000)
+    first = playing(low_steps=None).fit()
+    assert first.chosen()["low_steps"] < first.choice.steps
+    np.testing.assert_array_equal(playing(**first.chosen()).fit().q_values(POINTS), first.q_values(POINTS))
+
+
+class Interrupted(Line):
+    left = np.inf
+
+    def step(self, action):
+        Interrupted.left -= 1
+        if Interrupted.left < 0:
+            raise KeyboardInterrupt
+        return super().step(action)
+
+
+def test_an_interrupted_solve_goes_on_from_its_last_stage(tmp_path, monkeypatch):
+    monkeypatch.setattr(run, "_SOLVE_SAVE_SECONDS", {True: 0, False: np.inf})
+    monkeypatch.setattr(Interrupted, "left", 33_000)
+    with pytest.raises(KeyboardInterrupt):
+        mftorch.run(playing(task=line(low=Interrupted)), tmp_path, episodes=0, progress=False)
+    Interrupted.left = 20_000  # too few to start again
+    summary = mftorch.resume(tmp_path, line(low=Interrupted), progress=False)
+    np.testing.assert_array_equal(mftorch.load(tmp_path).q_values(POINTS), playing().fit().q_values(POINTS))
+    curve = EventAccumulator(str(tmp_path / "solver")).Reload().Scalars("solver/simulated_return")
+    assert len(curve) > 3 and np.all(np.diff([point.step for point in curve]) > 0)
+    assert summary["chosen"] == {"solver": "q_lambda", "low_steps": 40_000}
+    assert summary["simulated_return"] == pytest.approx(curve[-1].value, abs=0.5)
+
+
+def test_workers_play_the_solvers_lanes():
+    task = line(workers=2)
+    assert Line().solved_by(playing(task=task).fit())
+    task.close()
