@@ -1,4 +1,4 @@
-"""What the learning benchmark runs: its tasks, budgets, targets and numbers of seeds."""
+"""What the learning benchmark runs: its tasks, budgets and numbers of seeds."""
 
 from typing import NamedTuple
 
@@ -14,20 +14,19 @@ class Paper(NamedTuple):
     episodes: int
     published: str
     optimum: float
-    target: float
 
 
 PAPERS = [
-    Paper("puddle, 10 episodes", "iwfqi", "puddle", 10, "-24.0", -18.1, -20.0),
-    Paper("puddle with shared dynamics, 10 episodes", "iwfqi", "puddle_shared", 10, "-23.5", -17.8, -19.5),
-    Paper("acrobot, 10 episodes", "iwfqi", "acrobot", 10, "-48.6", -36.1, -42.3),
-    Paper("dam, 1 year", "iwfqi", "dam", 1, "-972", -564, -660),
-    Paper("dam, 10 years", "iwfqi", "dam", 10, "-847", -564, -610),
-    Paper("puddle, 5 episodes", "mfmc", "puddle", 5, "", -18.1, -19.1),
-    Paper("puddle with a drift, 5 episodes", "mfmc", "puddle_drift", 5, "", -19.5, -20.5),
-    Paper("synthetic +3 dB, 250 episodes", "mfmc", "synthetic/3", 250, "0.724 after 10,000", 0.773, 0.73),
-    Paper("synthetic -3 dB, 250 episodes", "mfmc", "synthetic/-3", 250, "0.665 after 10,000", 0.773, 0.69),
-    Paper("NAS ImageNet16-120, 500 episodes", "mfmc", "nas", 500, "39.56 after 10,000", 42.14, 41.5),
+    Paper("puddle, 10 episodes", "iwfqi", "puddle", 10, "-24.0", -18.1),
+    Paper("puddle with shared dynamics, 10 episodes", "iwfqi", "puddle_shared", 10, "-23.5", -17.8),
+    Paper("acrobot, 10 episodes", "iwfqi", "acrobot", 10, "-48.6", -36.1),
+    Paper("dam, 1 year", "iwfqi", "dam", 1, "-972", -564),
+    Paper("dam, 10 years", "iwfqi", "dam", 10, "-847", -564),
+    Paper("puddle, 5 episodes", "mfmc", "puddle", 5, "", -18.1),
+    Paper("puddle with a drift, 5 episodes", "mfmc", "puddle_drift", 5, "", -19.5),
+    Paper("synthetic +3 dB, 250 episodes", "mfmc", "synthetic/3", 250, "0.724 after 10,000", 0.773),
+    Paper("synthetic -3 dB, 250 episodes", "mfmc", "synthetic/-3", 250, "0.665 after 10,000", 0.773),
+    Paper("NAS ImageNet16-120, 500 episodes", "mfmc", "nas", 500, "39.56 after 10,000", 42.14),
 ]
 OFFLINE = {"puddle": 10, "acrobot": 10, "dam": 1}  # the episodes with which d3rlpy's learners are set beside IW-FQI
 
@@ -40,7 +39,7 @@ SUITE_CAPS = {
     "taxi": 4000,
     "lunar_lander": 4000,
 }
-SCRATCH_TARGET, FINE_TUNED_TARGET = 0.1, 0.5
+SUITE_LOW_STEPS = 20_000  # what a slow simulator affords
 
 MARGIN = -0.05  # of the range from random to best
 HARM_STEPS = {"cartpole": 150, "pendulum": 400, "frozen_lake": 1000}

@@ -16,6 +16,7 @@ from typing import Any
 
 import learning_rule as rule
 import torch
+from learning_plan import SUITE_LOW_STEPS
 from threadpoolctl import threadpool_limits
 
 from mftorch import envs
@@ -125,7 +126,9 @@ def perform(run: Run, seed: int, data: Path, shared: Path) -> Outcome:
     try:
         task = make_task(run.task, seed, data)
         given = task.without_cheap_data() if run.learner in WITHOUT_CHEAP_DATA.values() else task
-        learner = built_in(LEARNERS, run.learner)(given, seed=seed, **dict(run.settings))
+        slow = {"low_steps": SUITE_LOW_STEPS} if run.task.startswith("suite/") and given is task else {}
+        learner = built_in(LEARNERS, run.learner)(given, seed=seed, **slow, **dict(run.settings))
+        learner.progress.shown = False
         learner.cache = Cache(shared, f"{run.task} {seed}" if run.task.startswith("synthetic") else run.task)
         _learn(run, learner, outcome)
         outcome.set_aside, outcome.metrics = list(learner.set_aside), learner.history[-1]

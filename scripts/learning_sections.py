@@ -136,13 +136,12 @@ def papers() -> Section:
 
         def cells(results: Results) -> list[str]:
             scores, alone = (results.scores(one, paper.episodes) for one in (run, _alone(run)))
-            met = _yes(sum(scores.values()) / len(scores) >= paper.target)
-            ours = [shown(mean(scores)), _worst(scores), str(len(scores)), f"{paper.target:g}", met]
+            ours = [shown(mean(scores)), _worst(scores), str(len(scores))]
             return [*ours, shown(mean(alone)), paper.published, f"{paper.optimum:g}"]
 
         return Row(f"{LABELS[paper.learner]}, {paper.name}", [run, _alone(run)], cells)
 
-    columns = ["Task", "Return", "Worst seed", "Seeds", "Target", "Met", "Real data alone", "Published", "Optimum"]
+    columns = ["Task", "Return", "Worst seed", "Seeds", "Real data alone", "Published", "Optimum"]
     text = (
         "Real data alone is FQI or MC with the same number of episodes, on ten seeds. Each seed of the synthetic task "
         "has an MDP of its own, whose optimum may exceed the one listed."
@@ -189,12 +188,8 @@ def _median_ratios(results: Results, rows: list[Row]) -> list[list[str]]:
         runs = [row.runs[0] for row in rows if row.runs[0].learner == learner and (is_held_out(row) or not held_out)]
         if not runs:
             continue
-        cells = []
         ratios = zip(*(_ratios(run, results) for run in runs), strict=True)
-        for column, target in zip(ratios, (plan.SCRATCH_TARGET, plan.FINE_TUNED_TARGET), strict=True):
-            value = median(filter(None, column))
-            verdict = "met" if value and value.high <= target else "missed" if value and value.low > target else "open"
-            cells.append(f"**{_bounds(value, '.3f')}** (target {target:g}: {verdict})")
+        cells = [f"**{_bounds(median(filter(None, column)), '.3f')}**" for column in ratios]
         lines.append([f"**{LABELS[learner]}, median of {len(runs)}{' held out' * held_out}**", *[""] * 5, *cells])
     return lines
 

@@ -18,7 +18,7 @@ from learning_plan import OFFLINE
 from learning_rule import FIRST_SEED
 from peers_results import RESULTS, Result, add, read
 
-from mftorch import envs
+from mftorch import IWFQI, envs
 from mftorch.data.cache import Cache
 from mftorch.data.samples import Samples
 from mftorch.models.scaling import Scaling
@@ -61,7 +61,9 @@ def trained_score(peer: str, task: Task, samples: Samples, rng: np.random.Genera
 
 def run(peer: str, name: str, seed: int, folder: Path) -> Result:
     task, rng = getattr(envs, f"{name}_task")(), np.random.default_rng(seed)
-    sources, count = source_samples(task, Cache(folder, name))[0], len(task.actions)
+    owner, count = IWFQI(task), len(task.actions)
+    owner.cache = Cache(folder, name)
+    sources = source_samples(owner, owner.domain)[0]
     began = time.process_time()
     target = task.high.episodes(lambda states: np.full((len(states), count), 1 / count), OFFLINE[name], rng)
     d3rlpy.seed(seed)

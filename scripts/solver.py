@@ -29,20 +29,18 @@ from mftorch.experiments.threads import limited_threads
 
 class Case(NamedTuple):
     episodes: int  # that score a policy
-    target: float | None = None
-    seconds: float | None = None
     held_out: bool = False
 
 
 CASES = {
-    "InvertedPendulum-v5": Case(20, 1000, 20),
-    "LunarLander-v3": Case(50, 260, 90),
-    "Hopper-v5": Case(20, 3000, 200),
-    "HalfCheetah-v5": Case(20, 6000, 200),
-    "dam": Case(200, -585, 20),
-    "acrobot": Case(198, -39.5, 20),
-    "puddle": Case(200, -18.3, 20),
-    "four tanks": Case(50, None, 300),
+    "InvertedPendulum-v5": Case(20),
+    "LunarLander-v3": Case(50),
+    "Hopper-v5": Case(20),
+    "HalfCheetah-v5": Case(20),
+    "dam": Case(200),
+    "acrobot": Case(198),
+    "puddle": Case(200),
+    "four tanks": Case(50),
     "Ant-v5": Case(10, held_out=True),
     "Walker2d-v5": Case(20, held_out=True),
     "Reacher-v5": Case(100, held_out=True),
@@ -94,17 +92,15 @@ def _number(value: float) -> str:
 
 
 def returns_table(records: Records, names: list[str]) -> list[list[str]]:
-    rows = [["Task", "Random", "Median", "Worst", "Best", "Seeds", "Solver", "Steps", "CPU s", "MB", "Target"]]
+    rows = [["Task", "Random", "Median", "Worst", "Best", "Seeds", "Solver", "Steps", "CPU s", "MB"]]
     for name in names:
         if runs := records.of(task=name, method="mftorch"):
             case, found = CASES[name], [run["return"] for run in runs]
-            target = next((run["return"] for run in records.of(task=name, method="PI")), case.target)
             rows.append(
                 [name + " (held out)" * case.held_out, _number(records.of(task=name, method="random")[0]["return"])]
                 + [*map(_number, (np.median(found), min(found), max(found))), str(len(runs))]
                 + [" or ".join(sorted({run["solver"] for run in runs}))]
                 + [_number(np.median([run[key] for run in runs])) for key in ("low_steps", "seconds", "megabytes")]
-                + ["" if target is None else f"{_number(target)} in {case.seconds} s"]
             )
     return rows
 
@@ -143,6 +139,8 @@ def main() -> None:
                 records.add(key | job.result())
     for header, *rows in (returns_table(records, options.tasks), races_table(records)):
         print(*(f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *rows)), "", sep="\n")
+    for run in records.of(method="PI"):
+        print(f"The PI controller's return on the four tanks is {_number(run['return'])}.")
 
 
 if __name__ == "__main__":

@@ -49,11 +49,11 @@ class MFMC(MC):
         """Improve the simulator's Q-function, `low`, on the corrected real returns."""
         target, solved = self.target[-MOST_ROWS:], self.solver.policy
         episodes = real_episodes(target, self.domain, self.settings, self.solver.slip, self.device, rng)
-        residuals, trust = problem.residuals(solved, Scaling.of(self.task.layout, target.states)(target.states))
+        points = Scaling.of(self.task.layout, target.states)(target.states)
+        residuals, trust, bias = problem.residuals(solved, points)
         # Where the real steps bear the simulator out, their returns could only add noise to its policy.
-        refit = Refit(
-            low, target, self.domain, problem.noise(solved), not problem.agrees or self.mapped, self.device, rng
-        )
+        improve = not problem.agrees or self.mapped
+        refit = Refit(low, target, self.domain, problem.noise(solved), improve, self.device, rng)
         policy = low
         for _ in range(REFITS):
             returns = episodes.returns(policy)
@@ -62,6 +62,9 @@ class MFMC(MC):
             alpha = self.alpha(plain, controls, target.episode, np.r_[1, trust]) * self.settings.control_variate
             corrected = plain - (alpha * controls).sum(1)
             policy = refit.fit(refit.baseline + corrected)
+        # The returns also show the network's own errors, and a correction of those can mislead in other states.
+        if improve and not self.mapped and self.solver.refutes(policy, problem, bias, rng):
+            policy = refit.fit(refit.baseline + corrected, level_only=True)
         if "train/loss" in self.metrics:
             self.metrics["train/simulator_loss"] = self.metrics["train/loss"]
         self.metrics |= {"train/loss": refit.loss, "control_variate/trust": trust[0]}

@@ -26,7 +26,7 @@ class Adam:
             for slope, part in zip(gradients, self.parameters, strict=True)
         ]
         with torch.no_grad():
-            moments: Any = (self.means, self.squares, [], self.counts)
+            moments: tuple[Any, Any, Any, Any] = (self.means, self.squares, [], self.counts)
             adam(self.parameters, laid_out, *moments, fused=True, lr=rate, eps=self.epsilon, **_USUAL)
 
     def state_dict(self) -> dict[str, Any]:

@@ -26,12 +26,13 @@ class _Appetite(NamedTuple):
     least: int  # with fewer steps, the solver that reuses them does better
     most: int  # by default
     passes: float  # forward and backward through the network, for each step
+    listed_passes: float = 0.0  # what each listed action adds to those
 
 
 _APPETITES = {
-    "q_lambda": _Appetite(200_000, 1_100_000, 4),
+    "q_lambda": _Appetite(200_000, 1_100_000, 4, 0.03),
     "ppo": _Appetite(200_000, 2_000_000, 12),
-    "fitted": _Appetite(0, 20_000, 60),
+    "fitted": _Appetite(0, 20_000, 60, 6),
     "td3": _Appetite(0, 200_000, 800),
 }
 # On one core of 2023: a pass of the default network for one row, and the loop around one step of all lanes
@@ -72,11 +73,13 @@ def choose(learner: Owner, domain: Domain, cost: Cost | None, solver: str | None
         wanted = "Continuous actions need" if domain.actions.continuous else f"solver={solver} needs"
         raise InputError(f"{wanted} q=network, not {type(learner.q).__name__}. action_levels gives a list of actions.")
     pass_seconds = _pass_seconds(learner, domain) if cost is not None and network else _PASS_SECONDS
+    listed = 0 if domain.actions.continuous else len(domain.actions)
 
     def seconds(name: str, count: float) -> float:
         updated = HALVING_STEPS * math.log1p(count / HALVING_STEPS) if name == "td3" else count
         stepping = 0.0 if cost is None else cost.seconds + _LOOP_SECONDS / cost.lanes
-        return count * stepping + updated * _APPETITES[name].passes * pass_seconds
+        passes = _APPETITES[name].passes + _APPETITES[name].listed_passes * listed
+        return count * stepping + updated * passes * pass_seconds
 
     def cap(name: str) -> int:
         most = _APPETITES[name].most if cost is not None else min(_APPETITES[name].most, _model_steps(name))

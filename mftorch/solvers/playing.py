@@ -1,5 +1,6 @@
 """The loop of the solvers that train on fresh rollouts."""
 
+import math
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
 from copy import copy
@@ -27,7 +28,7 @@ _SCORING_SHARE, _LEAST_SCORED, _MOST_SCORED = 0.08, 3, 128
 _CHEAP_FACTOR = 8  # a world whose steps cost next to nothing is given this many times longer to improve
 _SHORTEST_STRETCH = 16  # steps of one lane in a rollout
 _LONGEST_SCORED = 2000  # steps, where episodes have no horizon
-_FINALISTS = 4
+_FINALISTS, _RUN_OFF_SHARE = 4, 0.03
 _COOLING_STAGES = 36  # while the rate falls, the budget would hold this many stages
 
 
@@ -110,6 +111,14 @@ class Playing(Solver):
         count = int(np.clip(steps / length, _LEAST_SCORED if steps > length else 1, _MOST_SCORED))
         return scores(world, self.domain, lambda states: self.domain.greedy(states, policy), count, longest, seed)
 
+    def refutes(self, policy: Trained, problem: Problem, bias: float, rng: np.random.Generator) -> bool:
+        if problem.world is None or math.isinf(bias):
+            return False
+        steps, seed = _RUN_OFF_SHARE * min(self.steps, self.later_steps), int(rng.integers(2**62))
+        own, other = (self.score(problem.world, one, steps, seed)[0].mean() for one in (self.policy, policy))
+        reach = {"mean": 1.0, "discounted": 1 / (1.0001 - self.domain.gamma)}.get(self.domain.task.score, math.inf)
+        return bool(own - other > 2 * bias * min(self.length, reach))  # the world may misjudge both
+
     def note_loss(self, loss: Tensor) -> None:
         if not loss.isfinite():
             raise NumericalError("The solver's values are no longer finite. Check the network and the rewards.")
@@ -165,7 +174,8 @@ class Playing(Solver):
         found, steps = self.score(world, policy, _SCORING_SHARE * stage * (2 if world.batched else 1), schedule.seed)
         self._spend(schedule, steps)
         self.length = max(steps / len(found), 0.5 * self.length)
-        size = self.inputs.width + (self.domain.actions.size if self.domain.actions.continuous else 2)
+        actions = self.domain.actions
+        size = self.inputs.width + (actions.size if actions.continuous else max(2, math.isqrt(len(actions))))
         least = self.least_steps * min(max(size, 3), 20) * (_CHEAP_FACTOR if world.batched else 1)
         schedule.note(found, least if self.policy is None else min(least, self.later_steps) // 4)
         earlier = sorted(self.finalists, key=lambda finalist: schedule.scores[finalist[0]])[1 - _FINALISTS :]
@@ -179,7 +189,7 @@ class Playing(Solver):
         rivals = [last, *(policy for number, policy in self.finalists[-2::-1] if schedule.scores[number] > score)]
         if len(rivals) == 1:
             return last, score
-        share = max((schedule.total - schedule.spent), 0.03 * schedule.total) / len(rivals)
+        share = max((schedule.total - schedule.spent), _RUN_OFF_SHARE * schedule.total) / len(rivals)
         results, best = [self.score(world, policy, share, schedule.seed + 1) for policy in rivals], 0
         self._spend(schedule, sum(steps for _, steps in results))
         for index, (found, _) in enumerate(results):

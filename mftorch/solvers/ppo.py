@@ -16,7 +16,7 @@ from mftorch.solvers.playing import Playing
 from mftorch.solvers.solver import Problem
 from mftorch.worlds.rollouts import Lanes
 
-_RATE, _TRACE, _CLIP = 1e-3, 0.9, 0.2
+_RATE, _TRACE, _CLIP = 1e-3, 0.95, 0.2
 _EPOCHS, _MINIBATCH = 6, 512
 _LEAST_FIRST_NOISE, _LEAST_LATER_NOISE = 0.35, 0.2  # standard deviations, in half ranges
 _WIDE_DIMENSIONS = 3  # so many get a first noise of 1. Wide noise on more of them drowns what each one does.

@@ -67,11 +67,11 @@ class Refit:
             ages = np.arange(len(samples)) - np.flatnonzero(np.roll(samples.last, 1))[samples.episode]
             self.actions = CrossValidatedRidge(design, (ages % _BLOCK == 0).cumsum(), noise)
 
-    def fit(self, returns: np.ndarray) -> Trained:
+    def fit(self, returns: np.ndarray, level_only: bool = False) -> Trained:
         """The base, corrected toward these (N,) returns."""
         errors, (width, size) = returns - self.baseline, (len(self.gram), self.effects.shape[1])
         slopes, steepness = np.zeros((width, size)), 1.0
-        if self.actions is not None:
+        if self.actions is not None and not level_only:
             found = self.actions.fit(errors - self.basis @ self._level(errors))
             slopes, steepness = (
                 found[: slopes.size].reshape(slopes.shape),

@@ -12,7 +12,7 @@ import numpy as np
 _STEADY, _TRAINED = 0.7, 0.95  # shares of the budget: before the rate falls, and before the final run-off
 _PATIENCE = 0.6  # the steps after this share of those so far must have brought a gain
 _LEAST_GAIN = 0.005  # of the return, or of all that has been gained if that is less
-_SETTLED = 0.1  # of all that has been gained
+_SETTLED = 0.04  # of all that has been gained
 _FRUITLESS = 3  # a solve that has gained nothing at all goes on this many times longer
 
 

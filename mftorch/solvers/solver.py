@@ -127,6 +127,10 @@ class Solver(ABC):
     @abstractmethod
     def solve(self, problem: Problem, rng: np.random.Generator) -> Trained: ...
 
+    def refutes(self, policy: Trained, problem: Problem, bias: float, rng: np.random.Generator) -> bool:
+        """Whether `policy` falls further behind the solution than a world with this `bias` a step could explain."""
+        return False
+
     def state_dict(self) -> dict[str, Any]:
         same = self.solved is not None and self.solved[1] is self.policy
         return {

@@ -46,6 +46,7 @@ class ObservationCodec:
         self.layout = Layout(tuple(listed[place] for place in self.places), low, high, discrete, periods)
         self._box_shape = space.shape if isinstance(space, spaces.Box) else None
         self._labels = range(int(low[0]), int(high[0]) + 1) if isinstance(space, spaces.Discrete) else None
+        self._label_shape = space.shape if isinstance(space, spaces.MultiDiscrete | spaces.MultiBinary) else None
         self._discrete_columns = np.flatnonzero(discrete).tolist()
 
     def encode(self, observations: Any) -> tuple[np.ndarray, bool]:
@@ -104,12 +105,15 @@ class ObservationCodec:
         }
 
     def _usual(self, observation: Any) -> np.ndarray | None:
-        """The (D,) state of one valid Box or Discrete observation, which every step pays for. Otherwise None."""
+        """The (D,) state of one valid observation that is not nested, which every step pays for. Otherwise None."""
         if type(observation) is np.ndarray and observation.shape == self._box_shape and observation.dtype.kind in "fiu":
             state = observation.astype(np.float64).ravel()
             return state if (hypot(*state.tolist()) if len(state) <= _FEW else np.abs(state).max()) < LARGEST else None
         if self._labels is not None and isinstance(observation, int | np.integer) and int(observation) in self._labels:
             return np.array([float(observation)])
+        if type(observation) is np.ndarray and observation.shape == self._label_shape and observation.dtype.kind == "i":
+            state = observation.astype(np.float64).ravel()
+            return state if ((state >= self.layout.low) & (state <= self.layout.high)).all() else None
         return None
 
     def _places(self, names: Sequence[str] | None) -> np.ndarray:

@@ -35,6 +35,12 @@ class Calibrated(NamedTuple):
     mismatch: float  # how badly its uncalibrated draws predict the real steps
 
 
+class Residuals(NamedTuple):
+    errors: np.ndarray  # (N, K) how much better each real step turned out than each simulator's repeats of it
+    trust: np.ndarray  # (K,)
+    bias: float  # by how much the world misjudges a step's value, or infinity where the repeats cannot show that
+
+
 class CalibratedProblem(SimulatorProblem):
     """The first of the `simulators` is the world, and each gives a control variate."""
 
@@ -46,20 +52,19 @@ class CalibratedProblem(SimulatorProblem):
         else:
             super().__init__(best.low, solver, target, best.move, _world(best, target, rng), None)
 
-    def residuals(self, policy: Trained, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """(N, K) how much better each of the last N real steps turned out than each simulator's repeats of it, by
-        the values of `policy`, and (K,) the trust in each simulator. `points` are the standardised real states, in
-        which a bias may show that the simulator's own states hide."""
+    def residuals(self, policy: Trained, points: np.ndarray) -> Residuals:
+        """Of the last N real steps, by the values of `policy`. `points` are their standardised real states, in which
+        a bias may show that the simulator's own states hide."""
         domain, count, target = self.low.domain, len(points), self.target[-len(points) :]
         real, own = step_values(policy, target, domain), action_values(policy, target, domain)
         groups = target.actions
         if domain.actions.continuous:
             points, groups = np.c_[points, domain.actions.coordinates(groups)], np.zeros(count, int)
-        columns, trust = [], []
+        columns, trust, biases = [], [], []
         for _, pairing, _, _ in self.simulators:
             draws = pairing.draws[-count * (len(pairing.draws) // len(self.target)) :]
             drawn = step_values(policy, draws, domain).reshape(count, -1)
-            if pairing.by in (By.SEED, By.REPLAY):
+            if whole := pairing.by in (By.SEED, By.REPLAY):
                 # An episode of the same seed shares the real one's luck, which its own residuals show.
                 column = usual = drawn[:, 0] - action_values(policy, draws, domain)
             else:
@@ -68,7 +73,8 @@ class CalibratedProblem(SimulatorProblem):
             columns.append(column * valid)
             mass = 0.0 if pairing.agrees else cv.squared_bias_mass(usual * valid, points, groups)
             trust.append(cv.trust(mass, float(np.mean((real - own) ** 2))))
-        return np.stack(columns, 1), np.array(trust)
+            biases.append(np.inf if whole else (mass / count ** (2 / 3)) ** 0.5)
+        return Residuals(np.stack(columns, 1), np.array(trust), biases[0])
 
 
 class Simulating(Transfer):
