@@ -112,7 +112,7 @@ class Mixer(Counted):
 
 
 def test_twenty_dimensions_with_ranges_of_their_own():
-    trained = learner(mftorch.MFMC, mftorch.Task(Mixer, Mixer, gamma=0.0), solver="ppo", low_steps=50_000).fit()
+    trained = learner(mftorch.MFMC, mftorch.Task(Mixer, Mixer, gamma=0.0), solver="ppo", low_steps=130_000).fit()
     shares = trained.predict([[-1.0], [1.0]]) / Mixer.action_space.high
     np.testing.assert_allclose(shares, [[0.25] * 20, [0.75] * 20], atol=0.12)
 

@@ -1,5 +1,6 @@
 """The solvers that train on fresh rollouts, and their budget."""
 
+import gymnasium as gym
 import numpy as np
 import pytest
 import torch
@@ -9,9 +10,12 @@ from worlds import Line, quick, slippery
 import mftorch
 from mftorch import InputError
 from mftorch.experiments import run
+from mftorch.models.layers import Scale
 from mftorch.solvers.choice import SECONDS, Cost, choose
 from mftorch.solvers.q_lambda import QLambda
 from mftorch.solvers.schedule import Schedule
+from mftorch.worlds.rollouts import Lanes
+from mftorch.worlds.simulated import CopiesWorld
 
 POINTS = np.linspace(-1, 1, 9)[:, None]
 
@@ -102,3 +106,31 @@ def test_workers_play_the_solvers_lanes():
     task = line(workers=2)
     assert Line().solved_by(playing(task=task).fit())
     task.close()
+
+
+def test_centring_finds_the_level_of_a_constant_reward():
+    scale = Scale(level=0.0, spread=1.0)
+    for _ in range(3):
+        scale.centre(torch.full((4,), 2 + 0.9 * scale.level - scale.level), torch.full((4,), 0.9))
+    assert scale.level == pytest.approx(2 / (1 - 0.9), rel=1e-4)
+
+
+def test_twins_meet_the_same_luck_in_every_episode():
+    learner = playing(task=mftorch.Task(*[lambda: gym.make("Pendulum-v1", max_episode_steps=7)] * 2), solver="ppo")
+    learner.prepare()
+    world = CopiesWorld(learner.task.simulators[0], learner.lows[0].probe, None, lambda _: None)
+    lanes = Lanes(world, learner.domain, 4, 0.0, np.random.default_rng(0), twins=2)
+    states = lanes.run(lambda states: (np.zeros((4, 1)), states[:, :0]), 4 * 30).states.reshape(2, 2, 30, 3)
+    np.testing.assert_array_equal(states[0], states[1])
+    assert len(np.unique(states[0].reshape(-1, 3), axis=0)) == 60
+
+
+def test_a_world_refutes_a_worse_policy_unless_its_bias_could_explain_the_loss():
+    learner, rng = playing().fit(), np.random.default_rng(0)
+    solver, problem = learner.solver, learner.transfer.fit(learner.target, rng)
+
+    def contrary(states):
+        return -solver.policy(states)
+
+    assert solver.refutes(contrary, problem, 0.01, rng) and not solver.refutes(contrary, problem, 10.0, rng)
+    assert not solver.refutes(solver.policy, problem, 0.0, rng)

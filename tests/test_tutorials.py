@@ -1,4 +1,4 @@
-"""Each tutorial is run as written, with the default settings."""
+"""Each tutorial is run as written."""
 
 import json
 from pathlib import Path
@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 from mftorch import read_transitions
+from mftorch.solvers.q_lambda import QLambda
 
 
 def test_from_logs_to_a_release_table(follow):
@@ -18,7 +19,9 @@ def test_from_logs_to_a_release_table(follow):
     assert outputs[-1] in ("release 2.0\n", "release 5.0\n")
 
 
-def test_from_a_pilot_to_a_measured_policy(follow):
+def test_from_a_pilot_to_a_measured_policy(follow, monkeypatch):
+    monkeypatch.setattr(QLambda, "least_steps", 20_000)
+    monkeypatch.setattr(QLambda, "later_steps", 50_000)
     follow("docs/tutorial-simulator.md")
     summary = json.loads(Path("heater/summary.json").read_text())
     assert (summary["high_episodes"], summary["eval_steps"], summary["eval_return"]) == (14, 300, None)

@@ -30,7 +30,7 @@ class _Appetite(NamedTuple):
 
 
 _APPETITES = {
-    "q_lambda": _Appetite(200_000, 1_100_000, 4, 0.03),
+    "q_lambda": _Appetite(200_000, 1_500_000, 4, 0.03),
     "ppo": _Appetite(200_000, 2_000_000, 12),
     "fitted": _Appetite(0, 20_000, 60, 6),
     "td3": _Appetite(0, 200_000, 800),

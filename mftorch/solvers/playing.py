@@ -44,6 +44,7 @@ class Playing(Solver):
     least_steps: ClassVar[int]  # for each input and each part of an action, before an adaptive solve may stop
     later_steps: ClassVar[int]  # the most that a later round takes
     exploring_starts: ClassVar[float] = 0.0  # their share of the episodes
+    twins: ClassVar[int] = 1  # episodes that share a seed
 
     def __init__(self, learner: Owner, domain: Domain, steps: int, adaptive: bool = False):
         super().__init__(learner, domain, steps, adaptive)
@@ -60,8 +61,8 @@ class Playing(Solver):
     def build(self) -> dict[str, nn.Module | Adam]:
         """Make the networks and their optimisers. What is returned is saved."""
 
-    def begin(self, count: int) -> None:
-        """A stage begins, with this many lanes."""
+    def begin(self, lanes: Lanes) -> None:
+        """A stage begins."""
 
     @abstractmethod
     def act(self, states: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
@@ -154,8 +155,9 @@ class Playing(Solver):
         # A lane must have time to reach the end of a long episode.
         most = int(np.clip(self.last_stage // min(world.horizon or self.length or 1, ENDLESS), 1, self.most_lanes))
         most = min(most, max(1, self.rollout_rows // _SHORTEST_STRETCH))
-        lanes, goal = Lanes(world, self.domain, most, self.exploring_starts, rng), schedule.spent + size
-        self.begin(len(lanes))
+        most -= most % self.twins * (most > self.twins)
+        lanes, goal = Lanes(world, self.domain, most, self.exploring_starts, rng, self.twins), schedule.spent + size
+        self.begin(lanes)
         while schedule.spent < min(goal, schedule.end):
             with torch.inference_mode():
                 rollout = lanes.run(

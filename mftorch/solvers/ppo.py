@@ -26,6 +26,7 @@ _ASTRAY = 0.3  # the share of uniform actions while the critic's samples are pla
 class PPO(Playing):
     name, title = "ppo", "PPO"
     rows, first_stage, last_stage, least_steps, later_steps = 4096, 8192, 131_072, 20_000, 300_000
+    twins = 2
 
     def build(self) -> dict[str, nn.Module | Adam]:
         self.actions: Any = self.domain.actions
@@ -35,7 +36,8 @@ class PPO(Playing):
         self.adam = Adam([*self.mean.parameters(), *self.value.parameters(), self.log_noise], epsilon=1e-6)
         return {"mean": self.mean, "value": self.value, "noise": nn.ParameterList([self.log_noise]), "adam": self.adam}
 
-    def begin(self, count: int) -> None:
+    def begin(self, lanes: Lanes) -> None:
+        self.lanes = lanes
         if self.schedule is not None and len(self.schedule.marks) <= 1 and self.policy is not None:
             self.log_noise.data.clamp_(min=np.log(_LEAST_LATER_NOISE))
         self.spread = self.log_noise.detach().exp().cpu().numpy()
@@ -54,13 +56,15 @@ class PPO(Playing):
             if not self.inputs.count:  # the first actions ignored the states, whose scale was unknown
                 self.inputs.see(rollout.states)
                 inputs = self.inputs(rollout.states)
-                self.scale.level = float(rollout.rewards.mean() / (1.001 - self.domain.discounts(rollout).mean()))
-            values = self.scale(self.value(inputs))[:, 0]
-            carry = self.tensor(self.domain.discounts(rollout) * _TRACE * ~rollout.last)
-            advantages = accumulate(self._one_step(rollout) - values, carry)
+            values, discounts = self.scale(self.value(inputs))[:, 0], self.domain.discounts(rollout)
+            errors = self._one_step(rollout) - values
+            shift = self.scale.centre(errors, self.tensor(discounts))
+            values, errors = values + shift, errors - shift * self.tensor(1 - discounts)
+            advantages = accumulate(errors, self.tensor(discounts * _TRACE * ~rollout.last))
             self.scale.follow(targets := values + advantages, self.value.top)
         if not self.scale.spread:  # nothing has paid yet
             return targets.sum()
+        advantages = self._without_shared_luck(advantages)
         advantages = ((advantages - advantages.mean()) / (advantages.std() + 1e-6 * self.scale.spread)).float()
         q: Any = self.learner.q
         self.value.train()
@@ -95,6 +99,17 @@ class PPO(Playing):
             targets = self._one_step(steps)
         # The value network knows the latest scaling of its inputs, which an earlier actor's has all but reached.
         return with_critic(self, policy, (self.value.frozen(), copy(self.scale)), steps.states, steps.actions, targets)
+
+    def _without_shared_luck(self, advantages: Tensor) -> Tensor:
+        """An input-dependent baseline (Mao et al., 2019). Twins meet the same disturbances but draw their own
+        actions, so the others' advantages are a control variate for each."""
+        twins = self.lanes.twins
+        if twins == 1 or len(advantages) % len(self.lanes):
+            return advantages
+        own = advantages.reshape(twins, -1) - advantages.mean()
+        others = (own.sum(0) - own) / (twins - 1)
+        share = ((own * others).sum() / others.square().sum()).nan_to_num().clamp(0, 1)
+        return (own - share * others).ravel()
 
     def _one_step(self, steps: Samples) -> Tensor:
         next_values = self.scale(self.value(self.inputs(steps.next_states)))

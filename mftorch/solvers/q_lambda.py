@@ -15,6 +15,7 @@ from mftorch.models.q_network import ENLARGED, QNetwork, duelling, narrowed
 from mftorch.solvers.playing import Playing
 from mftorch.solvers.solver import Problem
 from mftorch.tasks.domain import legal_or_all
+from mftorch.worlds.rollouts import Lanes
 
 _RATE, _TRACE, _EPOCHS, _MINIBATCH = 2e-3, 0.8, 2, 256
 _EPSILONS = 0.02, 0.15  # the lanes explore at rates spread over this range
@@ -26,7 +27,7 @@ _GIVEN_SHARE = 0.25  # as many weighted samples as this share of a rollout join 
 
 class QLambda(Playing):
     name, title = "q_lambda", "Q(lambda)"
-    rows, first_stage, last_stage, least_steps, later_steps = 4096, 8192, 131_072, 20_000, 400_000
+    rows, first_stage, last_stage, least_steps, later_steps = 4096, 8192, 131_072, 50_000, 400_000
     exploring_starts = 0.5
 
     def build(self) -> dict[str, nn.Module | Adam]:
@@ -34,8 +35,8 @@ class QLambda(Playing):
         self.average, self.adam = self.network.frozen(), Adam(self.network.parameters())
         return {"network": self.network, "average": self.average, "adam": self.adam}
 
-    def begin(self, count: int) -> None:
-        self.epsilons = np.geomspace(*_EPSILONS, count + 2)[1:-1]
+    def begin(self, lanes: Lanes) -> None:
+        self.epsilons = np.geomspace(*_EPSILONS, len(lanes) + 2)[1:-1]
         self.plan: Iterator[np.ndarray] = iter(())
 
     def act(self, states: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:

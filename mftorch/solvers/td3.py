@@ -28,6 +28,7 @@ _MOST_ROWS, _MOST_NUMBERS = 200_000, 5_000_000  # in the replay buffer
 _GIVEN_SHARE = 0.25  # of a minibatch, where there is a world too
 _CLONING = 0.4  # with no world, the weight of staying near the logged actions (Fujimoto and Gu, 2021)
 _CRITIC_ROWS = 8000
+_CENTRING_ROWS, _CENTRING_SHARE = 2048, 0.5
 
 
 class TD3(Playing):
@@ -116,13 +117,13 @@ class TD3(Playing):
         actions = self.tensor(self.actions.coordinates(steps.actions)).float()
         columns = (self.inputs(steps.states), actions, self.inputs(steps.next_states))
         outcomes = (self.tensor(steps.rewards), self.tensor(self.domain.discounts(steps)))
+        with torch.no_grad():
+            states, taken, after, *paid = (part[-_CENTRING_ROWS:] for part in columns + outcomes)
+            values = self.scale(self._values(self.slow, states, taken).mean(1))
+            self.scale.centre(self._targets(after, *paid) - values, paid[1], _CENTRING_SHARE)
         tracked: Any = [list(part.parameters()) for part in (self.slow, self.critics.train())]
         for count, (states, taken, after, *paid) in enumerate(self.minibatches(columns + outcomes, _MINIBATCH, 1)):
-            with torch.no_grad():
-                onward = self.mean(after).clamp(-1, 1)
-                onward = torch.add(onward, torch.randn_like(onward), alpha=_SMOOTHING).clamp(-1, 1)
-                next_values = self.scale(self._values(self.slow, after, onward).amin(1, keepdim=True))
-                wanted = self.scale.standardised(self.learner.targets(paid[0], paid[1], next_values))
+            wanted = self.scale.standardised(self._targets(after, *paid))
             loss = self.q.loss(self._values(self.critics, states, taken), wanted[:, None].expand(-1, 2)).mean()
             self.adam.minimise(loss, rate * _RATE)
             if count % 2:
@@ -141,6 +142,13 @@ class TD3(Playing):
                     torch._foreach_lerp_(tracked[0], tracked[1], _TRACKING)
         self.critics.eval()
         return loss * self.scale.spread**2
+
+    @torch.no_grad()
+    def _targets(self, after: Tensor, rewards: Tensor, discounts: Tensor) -> Tensor:
+        onward = self.mean(after).clamp(-1, 1)
+        onward = torch.add(onward, torch.randn_like(onward), alpha=_SMOOTHING).clamp(-1, 1)
+        next_values = self.scale(self._values(self.slow, after, onward).amin(1, keepdim=True))
+        return self.learner.targets(rewards, discounts, next_values)
 
     def _values(self, critics: nn.ModuleList, states: Tensor, actions: Tensor) -> Tensor:
         return torch.cat([critic.forward(states, actions) for critic in critics], 1)

@@ -15,17 +15,24 @@ _LONGEST_FROM_POOL = 100  # steps, so that a hopeless start cannot use up a lane
 
 
 class Lanes:
-    """Episodes under way. The share `exploring` of them are exploring starts from the world's pool, if it has one."""
+    """Episodes under way. The share `exploring` of them are exploring starts from the world's pool, if it has one.
 
-    def __init__(self, world: World, domain: Domain, most: int, exploring: float, rng: np.random.Generator):
+    The lanes form `twins` equal blocks. Those at the same place in each share a seed whenever they restart together.
+    """
+
+    def __init__(
+        self, world: World, domain: Domain, most: int, exploring: float, rng: np.random.Generator, twins: int = 1
+    ):
         self.world, self.domain, self.rng = world, domain, rng
         self.exploring = 0.0 if world.pool is None else exploring
         self.lanes = np.arange(world.lanes(most))
+        self.twins = twins if world.seeded_lanes and len(self) % twins == 0 and len(self) > twins else 1
         self.states, self.left = np.zeros((len(self), len(domain.layout))), np.zeros(len(self), int)
         self._restart(self.lanes)
         if len(self) > 1 and world.horizon is not None:
             # Episodes of one length would otherwise all be at the same stage.
-            self.left = np.where(self.lanes % 2, rng.integers(1, self.left + 1), self.left)
+            left = np.where(self.lanes % 2, rng.integers(1, self.left + 1), self.left)
+            self.left = np.tile(left[: len(self) // self.twins], self.twins)
 
     def __len__(self) -> int:
         return len(self.lanes)
@@ -51,7 +58,14 @@ class Lanes:
         world, rng, self.states = self.world, self.rng, self.states.copy()
         self.left[lanes] = world.horizon or ENDLESS
         chosen = rng.random(len(lanes)) < self.exploring
-        if len(usual := lanes[~chosen]):
+        usual = lanes[~chosen]
+        if self.twins > 1 and len(usual) >= self.twins:
+            blocks = self.lanes.reshape(self.twins, -1)
+            together, seed = blocks[:, np.isin(blocks, usual).all(0)], rng.integers(2**62)
+            for block in together if together.size else ():
+                self.states[block] = world.reset(block, np.random.default_rng(seed))
+            usual = np.setdiff1d(usual, together)
+        if len(usual):
             self.states[usual] = world.reset(usual, rng)
         if len(moved := lanes[chosen]):
             assert world.pool is not None

@@ -47,6 +47,8 @@ def _moves(results: list[Result], void: np.ndarray | None = None) -> Moves:
 class CopiesWorld(World):
     """One environment a lane. Unless copies are proved independent, each process holds one."""
 
+    seeded_lanes = True
+
     def __init__(self, simulator: Simulator, probe: Probe, pool: np.ndarray | None, spend: Spend):
         self.simulator, self.independent, self.spend = simulator, probe.independent, spend
         self.horizon, self.pool = probe.length, pool

@@ -28,6 +28,7 @@ class World(ABC):
     horizon: int | None = None
     pool: np.ndarray | None = None  # states that it can be started from, besides its own starts
     batched = False  # its equations step all lanes at once
+    seeded_lanes = False  # a lane's reset fixes all the luck of its episode
 
     @abstractmethod
     def lanes(self, most: int) -> int:
