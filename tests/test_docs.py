@@ -45,7 +45,7 @@ def test_a_page_can_be_followed(page, follow, small_fits):
 
 
 def test_the_subclasses_log_save_resume_and_keep_the_contract(follow, small_fits, monkeypatch):
-    monkeypatch.setitem(SMALL, "steps", 60)  # for the convolutions
+    monkeypatch.setitem(SMALL, "low_steps", 3000)  # for the images
     _, names = follow("docs/subclassing.md")
     runs = {"double": ("DoubleFQI", 3), "classifier": ("ClassifierWeights", 2), "shrunk": ("ShrunkAlpha", 2)}
     for name, expected in (runs | {"images": ("MFMC", 3)}).items():

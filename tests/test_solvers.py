@@ -12,6 +12,7 @@ from mftorch import InputError
 from mftorch.experiments import run
 from mftorch.models.layers import Scale
 from mftorch.solvers.choice import SECONDS, Cost, choose
+from mftorch.solvers.progress import Progress
 from mftorch.solvers.q_lambda import QLambda
 from mftorch.solvers.schedule import Schedule
 from mftorch.worlds.rollouts import Lanes
@@ -134,3 +135,10 @@ def test_a_world_refutes_a_worse_policy_unless_its_bias_could_explain_the_loss()
 
     assert solver.refutes(contrary, problem, 0.01, rng) and not solver.refutes(contrary, problem, 10.0, rng)
     assert not solver.refutes(solver.policy, problem, 0.0, rng)
+
+
+def test_the_bar_follows_a_fixed_batch_as_it_is_sampled(monkeypatch):
+    shown = []
+    monkeypatch.setattr(Progress, "playing", lambda _, title, done, total: shown.append((done, total)))
+    quick(mftorch.MFMC, line(), low_steps=2000).fit()
+    assert shown == sorted(shown) and len(set(shown)) > 5 and shown[-1][1] == 2000 >= shown[-1][0] > 1800

@@ -1,7 +1,8 @@
 """Telling the user what the cheap phase is doing."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 from tqdm import tqdm
 
@@ -17,6 +18,7 @@ class Progress:
         self.save: Callable[[bool], object] | None = None  # is told whether resuming from here would be exact
         self.tape = NO_CACHE  # keeps a slow simulator's samples until the round is saved
         self._bar: tqdm | None = None
+        self._sampled: list[int] = []  # the steps done and in all, while a fixed batch is gathered
 
     def say(self, text: str) -> None:
         if self.shown:
@@ -29,6 +31,21 @@ class Progress:
             self._bar = tqdm(desc=title, initial=done, unit=" steps", unit_scale=True, leave=False, **shown)
         self._bar.total = total
         self._bar.update(done - self._bar.n)
+
+    @contextmanager
+    def sampling(self, done: int, total: int) -> Iterator[None]:
+        """Meanwhile, the bar follows the simulator's steps."""
+        self._sampled = [done, total]
+        try:
+            yield
+        finally:
+            self._sampled = []
+            self.close()
+
+    def stepped(self, steps: int) -> None:
+        if self._sampled:
+            self._sampled[0] = min(self._sampled[0] + steps, self._sampled[1])
+            self.playing("sampling the simulator", *self._sampled)
 
     def scored(self, steps: int, score: float) -> None:
         if self._bar is not None:

@@ -75,23 +75,25 @@ class LowFidelity:
 
     def spend(self, steps: int) -> None:
         self.learner.ledger.low_steps += steps
+        self.learner.progress.stepped(steps)
 
     def start(self, solver: Solver, rng: np.random.Generator) -> None:
         """Cover the simulator, unless that has been done."""
-        steps = self.cover_steps(solver)
-        if len(self.cover):
-            return
+        if not len(self.cover):
+            with self.learner.progress.sampling(0, solver.steps):
+                self.cover = self._covering(self.cover_steps(solver), solver.plays, rng)
+
+    def _covering(self, steps: int, blind: bool, rng: np.random.Generator) -> Samples:
         if self.probe.settable:
-            self.cover = explore(self.simulator.starts, self.sample, self.domain, steps, rng)
-        elif solver.plays:
-            self.cover = self.play(self.domain.uniform, steps, rng)
-        else:
-            # Random steps seldom reach what matters, so each share follows what those before it taught.
-            fitted, cover = FittedQ(self.learner, self.domain, 0), self.play(self.domain.uniform, steps // _STAGES, rng)
-            for _ in range(_STAGES - 1):
-                policy = loosely(self.domain, fitted.rough(cover, np.ones(len(cover)), rng))
-                cover = Samples.join([cover, self.play(policy, steps // _STAGES, rng)])
-            self.cover = cover
+            return explore(self.simulator.starts, self.sample, self.domain, steps, rng)
+        if blind:
+            return self.play(self.domain.uniform, steps, rng)
+        # Random steps seldom reach what matters, so each share follows what those before it taught.
+        fitted, cover = FittedQ(self.learner, self.domain, 0), self.play(self.domain.uniform, steps // _STAGES, rng)
+        for _ in range(_STAGES - 1):
+            policy = loosely(self.domain, fitted.rough(cover, np.ones(len(cover)), rng))
+            cover = Samples.join([cover, self.play(policy, steps // _STAGES, rng)])
+        return cover
 
     def cover_steps(self, solver: Solver) -> int:
         return min(solver.cover_steps, _MOST_NUMBERS // len(self.domain.layout)) if solver.plays else solver.steps // 2
@@ -110,18 +112,19 @@ class LowFidelity:
 
     def sample(self, states: np.ndarray, actions: np.ndarray, rng: np.random.Generator) -> Samples:
         """One step from each state."""
-        self.spend(len(states))
         if self.probe.step_seconds < _SLOW:
+            self.spend(len(states))
             return self.simulator.sample(states, actions, rng)
 
         def compute(rows: slice, seed: int) -> dict[str, np.ndarray]:
             return self.simulator.sample(states[rows], actions[rows], np.random.default_rng(seed)).arrays()
 
-        seeds, tape = rng.integers(2**62, size=-(-len(states) // _TAPED_ROWS)).tolist(), self.learner.progress.tape
-        parts = [(slice(n * _TAPED_ROWS, (n + 1) * _TAPED_ROWS), seed) for n, seed in enumerate(seeds)]
-        return Samples.join(
-            [Samples(**tape.get(partial(compute, *part), part[1], states[part[0]], actions[part[0]])) for part in parts]
-        )
+        parts, tape = [], self.learner.progress.tape
+        for number, seed in enumerate(rng.integers(2**62, size=-(-len(states) // _TAPED_ROWS)).tolist()):
+            rows = slice(number * _TAPED_ROWS, (number + 1) * _TAPED_ROWS)
+            self.spend(len(states[rows]))
+            parts.append(Samples(**tape.get(partial(compute, rows, seed), seed, states[rows], actions[rows])))
+        return Samples.join(parts)
 
     def play(self, policy: Policy, steps: int, rng: np.random.Generator) -> Samples:
         """About `steps` steps of episodes."""
@@ -207,15 +210,8 @@ class SimulatorProblem(Problem):
         low, domain, simulator = self.low, self.low.domain, self.low.simulator
         cover, left = self.move(low.cover), self.steps - len(low.cover)
         policy = loosely(domain, guide(cover, np.ones(len(cover))))
-        if low.probe.settable:
-            count = max(1, left // (1 + compared_actions(len(domain.actions))))
-            pools = [simulator.starts(50, rng), self.target.states, low.cover.states]
-            visited = walks(
-                lambda at, taken: domain.ended(low.sample(at, taken, rng)), policy, pools, count, _WALK, rng
-            ).states
-            fresh = low.sample(*with_each_action(visited, domain.allowed(visited), rng), rng)
-        else:
-            fresh = low.play(policy, max(1, left), rng)
+        with low.learner.progress.sampling(len(low.cover), self.steps):
+            fresh = self._walked(policy, left, rng) if low.probe.settable else low.play(policy, max(1, left), rng)
         samples, trial = Samples.join([cover, self.move(fresh)]), None
         # Trials run in the model, where they cost no simulator step.
         if (emulator := low.emulator) is not None:
@@ -223,6 +219,14 @@ class SimulatorProblem(Problem):
             step = lambda states, actions: domain.ended(self.move(emulator.step(states, actions)))  # noqa: E731
             trial = Trial(step, emulator.risk, starts, domain.gamma, low.probe.length)
         return Batch(samples, np.ones(len(samples)), trial)
+
+    def _walked(self, policy: Policy, steps: int, rng: np.random.Generator) -> Samples:
+        """Several actions in each state that walks of the policy meet."""
+        low, domain = self.low, self.low.domain
+        count = max(1, steps // (1 + compared_actions(len(domain.actions))))
+        pools = [low.simulator.starts(50, rng), self.target.states, low.cover.states]
+        walked = walks(lambda at, taken: domain.ended(low.sample(at, taken, rng)), policy, pools, count, _WALK, rng)
+        return low.sample(*with_each_action(walked.states, domain.allowed(walked.states), rng), rng)
 
     def noise(self, policy: Trained) -> float:
         """That of its rare events. The rest of a step's residual may be the solution's own error."""
