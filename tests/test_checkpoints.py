@@ -231,7 +231,8 @@ def test_own_code_loads_when_it_is_named_again(tmp_path):
 def test_stored_runs_keep_opening(stored, tmp_path):
     folder = shutil.copytree(stored, tmp_path / "run")
     expected = json.loads((folder / "expected.json").read_text())
-    np.testing.assert_allclose(mftorch.load(folder).q_values(expected["observations"]), expected["values"], rtol=1e-4)
+    values = mftorch.load(folder).q_values(expected["observations"], expected.get("actions"))
+    np.testing.assert_allclose(values, expected["values"], rtol=1e-4)
     assert mftorch.read_transitions(folder).rewards.tolist() == expected["rewards"]
     assert mftorch.report(folder).exists()
     resume.main([str(folder), "budget.episodes=2", "progress=false"])

@@ -5,6 +5,7 @@ import csv
 import numpy as np
 import pytest
 from gymnasium import spaces
+from torch.utils.flop_counter import FlopCounterMode
 from worlds import Counted, Slider, quick, score
 
 import mftorch
@@ -120,3 +121,13 @@ def test_twenty_dimensions_with_ranges_of_their_own():
 def test_action_levels_still_give_a_grid():
     trained = quick(mftorch.MFMC, slider(action_levels=5)).fit()
     assert trained.predict([[-0.8], [0.0], [0.8]]).tolist() == [[1], [0], [-1]]
+
+
+def test_the_arithmetic_of_a_fit_grows_no_faster_than_the_listed_actions():
+    def operations(levels):
+        with FlopCounterMode(display=False) as counter:
+            trained = quick(mftorch.MFMC, slider(action_levels=levels), iterations=4).fit()
+        assert np.sign(trained.predict([[-0.8], [0.8]])).tolist() == [[1], [-1]]
+        return counter.get_total_flops()
+
+    assert operations(512) < 8 * operations(64)

@@ -248,10 +248,12 @@ def test_a_typed_table_gives_what_its_csv_gives(form, tmp_path):
     frame, path = daily(np.float32([10.1, 11.1, 12.1, -999.9, 14.1, 15.1])), tmp_path / "levels.csv"
     frame.to_csv(path, index=False)
     frame.to_parquet(given := tmp_path / "levels.parquet")
+    path.write_text(path.read_text() + "A,2002-10-01,---,0,1.0\n")
     if form != "parquet":
         given = {"A": pd.read_csv(path, dtype_backend="pyarrow", engine="pyarrow" if "engine" in form else "c")}
     for source in (path, given):
-        assert np.ravel(read_logs(source, **COLUMNS, missing=[-999.9])["A"].observations).tolist() == [10.1, 11.1, 14.1]
+        read = read_logs(source, **COLUMNS, missing=[-999.9, "---"])["A"]
+        assert np.ravel(read.observations).tolist() == [10.1, 11.1, 14.1]
 
 
 def test_the_day_after_the_training_period_is_held_out():
