@@ -2,9 +2,9 @@
 
     python scripts/solver.py FOLDER [--tasks Hopper-v5 dam] [--seeds 5] [--first-seed 3000] [--table-only]
 
-Each run is kept in FOLDER, and only missing ones are made. After a change to the solvers, use a new FOLDER. The peers'
-times are read from solver_peers.jsonl, which solver_peers.py writes. The four tanks need PC-Gym:
-`pip install --no-deps pcgym`, and then `pip install casadi jax equinox diffrax do-mpc`.
+Each run is kept in FOLDER, and only missing ones are made. After a change to the solvers, use a new FOLDER. The steps
+that the peers need are read from solver_peers.jsonl, and timing one needs `pip install stable-baselines3==2.9.2`.
+The four tanks need PC-Gym: `pip install --no-deps pcgym`, and `pip install casadi jax equinox diffrax do-mpc`.
 """
 
 import resource
@@ -19,7 +19,7 @@ from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
-from solver_rule import FIRST_SEED, PEER_RUNS, PEER_SECONDS, RACES, Records, Stopwatch, score
+from solver_rule import FIRST_SEED, PEER_RUNS, RACES, Records, Stopwatch, score
 from solver_tanks import FourTanks, pi_controller, tuned_pi
 
 import mftorch
@@ -80,6 +80,10 @@ def solve(name: str, seed: int) -> dict[str, Any]:
 
 
 def baseline(name: str, method: str) -> dict[str, Any]:
+    if method in _peers(name):
+        from solver_peers import pace
+
+        return pace(name, method)
     if method == "PI":
         return {"return": _scored(name, pi_controller(tuned_pi()))}
     learner, rng = mftorch.MC(task := _task(name)), np.random.default_rng(0)
@@ -106,18 +110,28 @@ def returns_table(records: Records, names: list[str]) -> list[list[str]]:
 
 
 def races_table(records: Records) -> list[list[str]]:
-    def median(runs: list[dict[str, Any]]) -> float:
-        return float(np.median([run["race_seconds"] if run["passed"] else np.inf for run in runs]))
+    def median(runs: list[tuple[float, bool]]) -> tuple[float, str]:
+        """A run that had not passed when it stopped gives a lower bound."""
+        seconds = float(np.median([time for time, _ in runs]))
+        return seconds, "over " * any(not passed and time <= seconds for time, passed in runs)
 
-    rows, peers = [["Task and return", "mftorch", "PPO", "DQN or SAC", "Times as fast"]], Records(PEER_RUNS)
+    def peer_times(name: str, peer: str) -> tuple[float, str]:
+        pace = records.of(task=name, method=peer)[0]
+        runs = Records(PEER_RUNS).of(task=name, method=peer)
+        return median([((run["steps"] - pace["idle_steps"]) * pace["step_seconds"], run["passed"]) for run in runs])
+
+    rows = [["Task and return", "mftorch", "PPO", "DQN or SAC", "Times as fast"]]
     for name, goal in RACES.items():
         if runs := records.of(task=name, method="mftorch"):
-            ours = median(runs)
-            theirs = [median([run for run in peers.of(task=name) if (run["method"] == "PPO") == ppo]) for ppo in (1, 0)]
-            ratio = "over " * (min(theirs) > PEER_SECONDS) + f"{min(*theirs, PEER_SECONDS) / ours:.1f}"
-            times = [f"{seconds:.0f}" if seconds < np.inf else "not reached" for seconds in (ours, *theirs)]
-            rows.append([f"{name}, {goal:,}", *times, ratio])
+            ours = median([(run["race_seconds"], run["passed"]) for run in runs])
+            theirs = [peer_times(name, peer) for peer in _peers(name)]
+            ratio = "unknown" if ours[1] else f"{min(theirs)[1]}{min(theirs)[0] / ours[0]:.1f}"
+            rows.append([f"{name}, {goal:,}", *(f"{over}{seconds:.0f}" for seconds, over in (ours, *theirs)), ratio])
     return rows
+
+
+def _peers(name: str) -> list[str]:
+    return list(dict.fromkeys(run["method"] for run in Records(PEER_RUNS).of(task=name)))
 
 
 def main() -> None:
@@ -130,6 +144,7 @@ def main() -> None:
     options = parser.parse_args()
     records = Records(options.folder / "runs.jsonl")
     jobs = [(name, "random", None) for name in options.tasks] + [("four tanks", "PI", None)]
+    jobs += [(name, peer, None) for name in RACES for peer in _peers(name)]
     jobs += [(name, "mftorch", options.first_seed + more) for more in range(options.seeds) for name in options.tasks]
     # A process for each run, so that its memory is its own.
     with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as pool:

@@ -4,7 +4,7 @@
     python scripts/solver_peers.py
 
 Each run is kept in solver_peers.jsonl, where scripts/solver.py finds it, and only missing runs are made. Times
-compare only on one machine, so on another delete that file first.
+compare only on one machine, so that script takes the steps from here, and times each peer's step itself.
 """
 
 import time
@@ -47,11 +47,30 @@ ZOO: dict[tuple[str, str], tuple[Any, dict[str, Any], int, bool, int]] = {
 }
 
 
-def race(name: str, peer: str, seed: int) -> dict[str, Any]:
-    kind, options, copies, normalised, total = ZOO[name, peer]
+_TIMED_STEPS = {"PPO": 16_384, "DQN": 6000, "SAC": 1500}
+
+
+def _model(name: str, peer: str, seed: int) -> Any:
+    torch.set_num_threads(1)
+    torch.set_flush_denormal(True)
+    kind, options, copies, normalised, _ = ZOO[name, peer]
     env = make_vec_env(name, copies, seed)
     env = VecNormalize(env, gamma=options["gamma"]) if normalised else env
-    model = kind("MlpPolicy", env, seed=seed, device="cpu", **options)
+    return kind("MlpPolicy", env, seed=seed, device="cpu", **options)
+
+
+def pace(name: str, peer: str) -> dict[str, Any]:
+    """The CPU seconds of a step once training has begun, and the steps before it does."""
+    model = _model(name, peer, FIRST_SEED)
+    idle = getattr(model, "learning_starts", 0)
+    before, began = model.learn(idle + 1).num_timesteps, time.process_time()
+    steps = model.learn(_TIMED_STEPS[peer], reset_num_timesteps=False).num_timesteps - before
+    return {"step_seconds": (time.process_time() - began) / steps, "idle_steps": idle}
+
+
+def race(name: str, peer: str, seed: int) -> dict[str, Any]:
+    model, (normalised, total) = _model(name, peer, seed), ZOO[name, peer][3:]
+    env = model.env
 
     def act(observations: Any) -> Any:
         return model.predict(env.normalize_obs(observations) if normalised else observations, deterministic=True)[0]
@@ -69,8 +88,6 @@ def race(name: str, peer: str, seed: int) -> dict[str, Any]:
 
 def main() -> None:
     records = Records(PEER_RUNS)
-    torch.set_num_threads(1)
-    torch.set_flush_denormal(True)
     for seed in range(FIRST_SEED, FIRST_SEED + PEER_SEEDS):
         for name, peer in ZOO:
             if not records.of(task=name, method=peer, seed=seed):
