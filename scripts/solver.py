@@ -34,12 +34,12 @@ class Case(NamedTuple):
 
 CASES = {
     "InvertedPendulum-v5": Case(20),
-    "LunarLander-v3": Case(50),
+    "LunarLander-v3": Case(200),
     "Hopper-v5": Case(20),
     "HalfCheetah-v5": Case(20),
-    "dam": Case(200),
-    "acrobot": Case(198),
-    "puddle": Case(200),
+    "dam": Case(2000),
+    "acrobot": Case(1980),
+    "puddle": Case(2000),
     "four tanks": Case(50),
     "Ant-v5": Case(10, held_out=True),
     "Walker2d-v5": Case(20, held_out=True),

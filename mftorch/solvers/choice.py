@@ -19,6 +19,7 @@ from mftorch.tasks.domain import Domain
 
 SOLVERS: dict[str, type[Solver]] = {kind.name: kind for kind in (FittedQ, QLambda, PPO, TD3)}
 SECONDS = 180  # what a default budget should take at most
+_AMPLE_STEPS, _LONGEST_SECONDS = 600_000, 290  # short of so many steps, one that uses each once may take this long
 _LEAST_STEPS = 2000  # however slow the simulator is
 
 
@@ -89,12 +90,14 @@ def choose(learner: Owner, domain: Domain, cost: Cost | None, solver: str | None
         plenty = cost is not None and network and (steps or cap(fresh)) >= _APPETITES[fresh].least
         solver = fresh if plenty else reusing
     chosen = steps or cap(solver)
+    if steps is None and solver == fresh and cost is not None:
+        chosen = max(chosen, affordable(_AMPLE_STEPS, lambda count: seconds(fresh, count), _LONGEST_SECONDS))
     return Choice(solver, chosen, steps is None and SOLVERS[solver].plays, seconds(solver, chosen))
 
 
-def affordable(most: float, seconds: Callable[[float], float]) -> int:
-    """The steps that fit into SECONDS. They fall coarsely, so that a slightly different timing seldom changes them."""
-    while most > _LEAST_STEPS and seconds(most) > SECONDS:
+def affordable(most: float, seconds: Callable[[float], float], limit: float = SECONDS) -> int:
+    """The steps that fit into the limit. They fall coarsely, so that a slightly different timing seldom changes them."""
+    while most > _LEAST_STEPS and seconds(most) > limit:
         most *= 0.9
     return int(float(f"{most:.2g}"))
 

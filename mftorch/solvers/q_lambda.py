@@ -17,7 +17,7 @@ from mftorch.solvers.solver import Problem
 from mftorch.tasks.domain import legal_or_all
 from mftorch.worlds.rollouts import Lanes
 
-_RATE, _TRACE, _EPOCHS, _MINIBATCH = 2e-3, 0.8, 2, 256
+_RATE, _TRACE, _EPOCHS, _MINIBATCH = 2e-3, 0.65, 2, 256
 _EPSILONS = 0.02, 0.15  # the lanes explore at rates spread over this range
 _LONGEST_REPEAT = 50  # a random action is held for a heavy-tailed number of steps (Dabney et al., 2021)
 _AVERAGED = 0.5  # the policy's weights are a moving average, which keeps this share at each rollout
