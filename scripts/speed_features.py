@@ -17,6 +17,7 @@ class Feature(NamedTuple):
 
 _TASK = "m.envs.puddle_drift_task()"
 _STEPS = 100
+_FITTED = "low_steps=20000"  # solver.py times the solvers that play
 
 FEATURES = [
     *(
@@ -24,8 +25,9 @@ FEATURES = [
             f"Learn with {kind}",
             "real steps",
             _STEPS,
-            f"env=puddle_drift learner={kind.lower()} budget.steps={{n}} hydra.run.dir=command/{kind}",
-            f"m.run(m.{kind}({_TASK}), 'program/{kind}', steps={{n}})",
+            f"env=puddle_drift learner={kind.lower()} learner.{_FITTED} budget.steps={{n}} "
+            f"hydra.run.dir=command/{kind}",
+            f"m.run(m.{kind}({_TASK}, {_FITTED}), 'program/{kind}', steps={{n}})",
         )
         for kind in ("IWFQI", "MFMC")
     ),
@@ -63,8 +65,8 @@ FEATURES = [
         "Pilot",
         "episodes",
         3,
-        "pilot env=puddle_drift budget.episodes={n}",
-        f"m.pilot(m.MFMC({_TASK}), 'program/pilot', {{n}})",
+        f"pilot env=puddle_drift learner.{_FITTED} budget.episodes={{n}}",
+        f"m.pilot(m.MFMC({_TASK}, {_FITTED}), 'program/pilot', {{n}})",
     ),
     Feature(
         "Evaluate in the environment",
