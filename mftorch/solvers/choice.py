@@ -96,7 +96,7 @@ def choose(learner: Owner, domain: Domain, cost: Cost | None, solver: str | None
 
 
 def affordable(most: float, seconds: Callable[[float], float], limit: float = SECONDS) -> int:
-    """The steps that fit into the limit. They fall coarsely, so that a slightly different timing seldom changes them."""
+    """The steps that fit the limit. They fall coarsely, so that a slightly different timing seldom changes them."""
     while most > _LEAST_STEPS and seconds(most) > limit:
         most *= 0.9
     return int(float(f"{most:.2g}"))
