@@ -63,7 +63,7 @@ class MFMC(MC):
             corrected = plain - (alpha * controls).sum(1)
             policy = refit.fit(refit.baseline + corrected)
         # The returns also show the network's own errors, and a correction of those can mislead in other states.
-        if improve and not self.mapped and self.solver.refutes(policy, problem, bias, rng):
+        if not (problem.agrees or self.mapped) and self.solver.refutes(policy, problem, bias, rng):
             policy = refit.fit(refit.baseline + corrected, level_only=True)
         if "train/loss" in self.metrics:
             self.metrics["train/simulator_loss"] = self.metrics["train/loss"]

@@ -18,8 +18,8 @@ from mftorch.solvers.td3 import HALVING_STEPS, TD3
 from mftorch.tasks.domain import Domain
 
 SOLVERS: dict[str, type[Solver]] = {kind.name: kind for kind in (FittedQ, QLambda, PPO, TD3)}
-SECONDS = 180  # what a default budget should take at most
-_AMPLE_STEPS, _LONGEST_SECONDS = 600_000, 290  # short of so many steps, one that uses each once may take this long
+SECONDS = 180  # what a default budget should usually take at most
+_AMPLE_STEPS, _LONGEST_SECONDS = 600_000, 290  # Q(lambda) and PPO may take this long to get so many steps
 _LEAST_STEPS = 2000  # however slow the simulator is
 
 

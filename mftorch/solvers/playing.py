@@ -155,7 +155,8 @@ class Playing(Solver):
         # A lane must have time to reach the end of a long episode.
         most = int(np.clip(self.last_stage // min(world.horizon or self.length or 1, ENDLESS), 1, self.most_lanes))
         most = min(most, max(1, self.rollout_rows // _SHORTEST_STRETCH))
-        most -= most % self.twins * (most > self.twins)
+        if most > self.twins:
+            most -= most % self.twins
         lanes, goal = Lanes(world, self.domain, most, self.exploring_starts, rng, self.twins), schedule.spent + size
         self.begin(lanes)
         while schedule.spent < min(goal, schedule.end):

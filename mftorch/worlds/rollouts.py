@@ -58,19 +58,23 @@ class Lanes:
         world, rng, self.states = self.world, self.rng, self.states.copy()
         self.left[lanes] = world.horizon or ENDLESS
         chosen = rng.random(len(lanes)) < self.exploring
-        usual = lanes[~chosen]
-        if self.twins > 1 and len(usual) >= self.twins:
-            blocks = self.lanes.reshape(self.twins, -1)
-            together, seed = blocks[:, np.isin(blocks, usual).all(0)], rng.integers(2**62)
-            for block in together if together.size else ():
-                self.states[block] = world.reset(block, np.random.default_rng(seed))
-            usual = np.setdiff1d(usual, together)
-        if len(usual):
+        if len(usual := self._restart_twins(lanes[~chosen])):
             self.states[usual] = world.reset(usual, rng)
         if len(moved := lanes[chosen]):
             assert world.pool is not None
             self.states[moved] = world.reset_to(moved, world.pool[rng.integers(len(world.pool), size=len(moved))], rng)
             self.left[moved] = np.minimum(self.left[moved], _LONGEST_FROM_POOL)
+
+    def _restart_twins(self, lanes: np.ndarray) -> np.ndarray:
+        """Restart those of the lanes whose twins are all among them, and return the others."""
+        if not 1 < self.twins <= len(lanes):
+            return lanes
+        blocks = self.lanes.reshape(self.twins, -1)
+        together, seed = blocks[:, np.isin(blocks, lanes).all(0)], self.rng.integers(2**62)
+        if together.size:
+            for block in together:
+                self.states[block] = self.world.reset(block, np.random.default_rng(seed))
+        return np.setdiff1d(lanes, together)
 
 
 def scores(
