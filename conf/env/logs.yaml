@@ -20,6 +20,12 @@ hold: null
 missing: null
 time_format: null
 decimal: null
+time_zone: null
+sheet: null
+pivot: null # [the column of variables, the column of values]
+join: null
+carry: null
+genuine: null
 
 action_levels: null
 capacity: null

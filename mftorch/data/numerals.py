@@ -12,6 +12,10 @@ if TYPE_CHECKING:
 _SIGN = "[-+\u2212]?"
 _EXPONENT = "(?:[eE][-+]?[0-9]+)?"
 _SPACES = " '\u00a0\u202f\u2019"
+_NINES = [float("9" * count + tail) for count in range(2, 10) for tail in ("", ".9", ".99", ".999")]
+# What loggers and agencies write for no reading. A plain 99 is too often a real percentage.
+_SENTINELS = [*(-n for n in _NINES), *(n for n in _NINES if n > 100), -999.25, -6999, -7999, 7999, -8888]
+_SENTINELS += [-(2**15), 1 - 2**15, 2**15 - 1, 2**16 - 1, -(2**31), 2**31 - 1, 2**32 - 1]
 _OTHER = {".": ",", ",": "."}
 
 
@@ -64,6 +68,16 @@ def markers(missing: Sequence[str]) -> list[float]:
         with suppress(ValueError):
             found.append(float(marker))
     return found
+
+
+def sentinels(values: np.ndarray) -> np.ndarray:
+    """(N,) the usual markers of missing values, where they lie a factor of two beyond all other values."""
+    usual = np.isin(values, _SENTINELS)
+    others = values[~usual & ~np.isnan(values)]
+    if not len(others):
+        return usual & (values < 0)
+    low, high = others.min(), others.max()
+    return usual & ((values < min(low / 2, low * 2)) | (values > max(high / 2, high * 2)))
 
 
 def _number(mark: str) -> str:

@@ -8,10 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from mftorch.data.records import UNSTATED, Record, stacked
 from mftorch.data.table_file import TableFile, column_key
 from mftorch.data.tables import matching_files, short_name
 from mftorch.data.times import read_times
-from mftorch.errors import InputError
+from mftorch.data.zones import to_utc
+from mftorch.errors import InputError, suggestion
 
 Files = Any  # a path, a pattern or a DataFrame; a list of them; or a dict of them by site
 
@@ -20,17 +22,28 @@ Files = Any  # a path, a pattern or a DataFrame; a list of them; or a dict of th
 class Columns:
     """The user's names. `{site}` in one stands for the site of each file."""
 
-    time: str
+    time: list[str]
     site: str | None
     state: list[str]
     action: str
     reward: list[str]
     extra: list[str]
     terminated: list[str]
+    pivot: list[str]
+    carry: list[str]
 
     def __post_init__(self) -> None:
-        if not self.state or not all(isinstance(name, str) for name in (self.time, *self.state, *self.of_action)):
-            raise InputError("time and action must each be the name of a column, and state one name or a list of them.")
+        names = (*self.time, *self.state, *self.of_action, *self.pivot, *self.carry)
+        if not self.state or len(self.time) not in (1, 2) or not all(isinstance(name, str) for name in names):
+            raise InputError(
+                "action must be the name of a column, state one name or a list of them, and time one name or two: "
+                "the date's and the clock's."
+            )
+        if len(self.pivot) not in (0, 2):
+            raise InputError("pivot must be two columns: the one that names each row's variable, and its value's.")
+        used = self.short([*self.state, *self.of_action])
+        for name in set(self.short(self.carry)) - set(used):
+            raise InputError(f"The carried column '{name}' is not in use. {suggestion(name, set(used))}")
         if self.short([self.action])[0] in (state := self.short(self.state)) or len(set(state)) < len(state):
             raise InputError(f"The state's columns {state} and the action's must all be different.")
 
@@ -46,58 +59,116 @@ class Columns:
 
 
 @dataclass(frozen=True)
-class Record:
-    """N rows of one site. Missing values are NaN."""
+class SiteReader:
+    """The options are those of `read_logs`."""
 
-    file: str
-    dated: bool
-    rows: np.ndarray  # their numbers in the file
-    instants: np.ndarray
-    clock: np.ndarray
-    values: dict[str, np.ndarray]
+    columns: Columns
+    missing: Sequence[str | float]
+    genuine: Sequence[float]
+    time_format: str | None
+    time_zone: str | None
+    decimal: str | None
+    sheet: str | None
+    join: bool
 
-    def __getitem__(self, rows: np.ndarray) -> "Record":
-        values = {name: column[rows] for name, column in self.values.items()}
-        return replace(self, rows=self.rows[rows], instants=self.instants[rows], clock=self.clock[rows], values=values)
+    def read(self, files: Files) -> dict[str, Record]:
+        parts: dict[str, list[Record]] = {}
+        for key, source in self._sources(files):
+            for site, record in self._records(key, source):
+                parts.setdefault(site, []).append(record)
+        if len({record.dated for records in parts.values() for record in records}) != 1:
+            raise InputError("The logs need at least one file, and their times must be all dates or all numbers.")
+        spellings: dict[str, str] = {}
+        for site in parts:
+            if (other := spellings.setdefault(site.casefold(), site)) != site:
+                raise InputError(f"The sites '{other}' and '{site}' differ only in letter case. Spell each in one way.")
+        records = {site: stacked(parts[site]) for site in sorted(parts)}
+        for site, record in records.items():
+            for name in self.columns.short([*self.columns.state, *self.columns.of_action]):
+                if name not in record.values:
+                    raise InputError(f"{record.file} gives no value of '{name}' for the site '{site}'.")
+        return records
+
+    def _sources(self, files: Files) -> Iterator[tuple[str, Any]]:
+        """Each table, with the site that it holds unless a column says otherwise."""
+        for key, given in files.items() if isinstance(files, Mapping) else [("log" if self.join else None, files)]:
+            for source in given if isinstance(given, list | tuple) else [given]:
+                if isinstance(source, str | PathLike):
+                    yield from (
+                        (short_name(path) if key is None else str(key), path) for path in matching_files(Path(source))
+                    )
+                else:
+                    yield "log" if key is None else str(key), source
+
+    def _records(self, key: str, source: Any) -> Iterator[tuple[str, Record]]:
+        """A table's rows by site, and under `pivot` by variable too. Its rows of units count with the first."""
+
+        def keys(names: Sequence[str]) -> list[str]:
+            return [column_key(name.replace("{site}", key)) for name in names]
+
+        columns, used = self.columns, [*self.columns.state, *self.columns.of_action]
+        time, site, pivot = keys(columns.time), keys([columns.site] if columns.site else []), keys(columns.pivot)
+        wanted = dict(zip(columns.short(used), keys(used), strict=True))
+        required = [*time, *site, *(pivot or ([] if self.join else wanted.values()))]
+        table = TableFile(source, required, self.missing, self.decimal, sheet=self.sheet, genuine=self.genuine)
+        instants, clock, dated, zoned = read_times(table, time, self.time_format, self.time_zone)
+        whole = Record(table.name, dated, zoned, table.frame.index.to_numpy(), instants, clock, {}, {})
+        sites = list(_sites(table, site[0])) if site else [(key, np.arange(len(clock)))]
+        unused, aside = np.ones(len(clock), bool), {"of units or formats": table.unit_rows}
+        series = _variables(table, pivot, wanted) if pivot else [(unused, self._held(table, wanted))]
+        for held, names in series:
+            unused = unused & ~held
+            values = {name: self._values(table, held, name, column) for name, column in names.items()}
+            for label, rows in sites:
+                if len(own := rows[held[rows]]):
+                    yield label, self._placed(replace(whole, values=values, aside=aside)[own], table, time[0])
+                    aside = {}
+        for label, rows in sites:
+            if len(own := rows[unused[rows]]):
+                yield label, replace(whole[own[:0]], aside={"of other variables": whole.rows[own]})
+
+    def _held(self, table: TableFile, wanted: dict[str, str]) -> dict[str, str]:
+        """The wanted columns that the table has. A file of one point also answers to its own name."""
+        held = {name: column for name, column in wanted.items() if column in table.names}
+        own = [name for name, column in wanted.items() if table.path and column == column_key(short_name(table.path))]
+        spare = [column for column in table.names if column not in table.required]
+        points = spare if len(spare) == 1 else [column for column in spare if column.startswith("value")]
+        if self.join and len(points) == 1:
+            held = dict.fromkeys(own, points[0]) | held
+        if not held:
+            raise InputError(f"{table.name} has none of the columns {list(wanted.values())}. It has {spare}.")
+        return held
+
+    def _values(self, table: TableFile, held: np.ndarray, name: str, column: str) -> np.ndarray:
+        if name in self.columns.short(self.columns.carry):
+            held = held & table.frame[column].notna().to_numpy()
+        part, values = table.only(held), np.full(len(held), UNSTATED)
+        flag = name in self.columns.short(self.columns.terminated)
+        values[held] = part.flags(column) if flag else part.measurements(column)
+        return values
+
+    def _placed(self, record: Record, table: TableFile, time: str) -> Record:
+        """One site's series, with its local times placed in the time zone."""
+        if self.time_zone is None or record.zoned:
+            return record
+        instants, skipped = to_utc(record.clock, self.time_zone)
+        expected = f"a time that exists in {self.time_zone}. Give no time_zone if the clock ignores summer time"
+        if skipped.any():
+            table.require(~table.frame.index.isin(record.rows[skipped]), time, expected)
+        return replace(record, instants=instants, zoned=True)
 
 
-def read_sites(
-    files: Files, columns: Columns, missing: Sequence[str | float], time_format: str | None, decimal: str | None
-) -> dict[str, Record]:
-    parts: dict[str, list[Record]] = {}
-    for key, source in _sources(files):
-        used = [columns.time, *columns.state, *columns.of_action, *filter(None, [columns.site])]
-        keys = {name: column_key(name.replace("{site}", key)) for name in used}
-        table = TableFile(source, list(keys.values()), missing, decimal)
-        instants, clock, dated = read_times(table, keys[columns.time], time_format)
-        values = {
-            columns.short([name])[0]: (
-                table.flags(keys[name]) if name in columns.terminated else table.numbers([keys[name]])[:, 0]
-            )
-            for name in (*columns.state, *columns.of_action)
-        }
-        record = Record(table.name, dated, table.frame.index.to_numpy(), instants, clock, values)
-        for site, rows in _sites(table, keys[columns.site]) if columns.site else [(key, np.arange(len(clock)))]:
-            parts.setdefault(site, []).append(record[rows])
-    if len({record.dated for records in parts.values() for record in records}) != 1:
-        raise InputError("The logs need at least one file, and their times must be all dates or all numbers.")
-    spellings: dict[str, str] = {}
-    for site in parts:
-        if (other := spellings.setdefault(site.casefold(), site)) != site:
-            raise InputError(f"The sites '{other}' and '{site}' differ only in letter case. Spell each in one way.")
-    return {site: _joined(parts[site]) for site in sorted(parts)}
-
-
-def _sources(files: Files) -> Iterator[tuple[str, Any]]:
-    """Each table, with the site that it holds unless a column says otherwise."""
-    for key, given in files.items() if isinstance(files, Mapping) else [(None, files)]:
-        for source in given if isinstance(given, list | tuple) else [given]:
-            if isinstance(source, str | PathLike):
-                yield from (
-                    (short_name(path) if key is None else str(key), path) for path in matching_files(Path(source))
-                )
-            else:
-                yield "log" if key is None else str(key), source
+def _variables(
+    table: TableFile, pivot: list[str], wanted: dict[str, str]
+) -> Iterator[tuple[np.ndarray, dict[str, str]]]:
+    """Where the rows of each wanted variable are, and the column of its values."""
+    variable, value = pivot
+    codes, spellings = table.text(variable).factorize()
+    labels = np.array([*map(column_key, spellings), ""])
+    if not set(wanted.values()) & set(labels):
+        first = next(iter(wanted.values()))
+        raise InputError(f"{table.name} has no '{first}' in the column '{variable}'. {suggestion(first, labels[:-1])}")
+    return (((labels == label)[codes], {name: value}) for name, label in wanted.items() if label in labels)
 
 
 def _sites(table: TableFile, name: str) -> Iterator[tuple[str, np.ndarray]]:
@@ -107,12 +178,3 @@ def _sites(table: TableFile, name: str) -> Iterator[tuple[str, np.ndarray]]:
     codes, sites = spellings.str.normalize("NFC").factorize()
     codes = codes[spelled]
     return zip(sites, np.split(np.argsort(codes, kind="stable"), np.bincount(codes).cumsum()[:-1]), strict=True)
-
-
-def _joined(records: list[Record]) -> Record:
-    """One site's rows from several files, such as one a year."""
-    rows, instants, clock = (
-        np.concatenate([getattr(r, name) for r in records]) for name in ("rows", "instants", "clock")
-    )
-    values = {name: np.concatenate([r.values[name] for r in records]) for name in records[0].values}
-    return Record(" and ".join(dict.fromkeys(r.file for r in records)), records[0].dated, rows, instants, clock, values)

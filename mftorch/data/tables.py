@@ -2,6 +2,7 @@
 
 import re
 import warnings
+from collections.abc import Sequence
 from glob import glob
 from os import PathLike
 from pathlib import Path
@@ -10,17 +11,23 @@ import numpy as np
 
 from mftorch.data.archives import minari_data, read_archive, read_minari
 from mftorch.data.journal import JOURNAL, read_journal
+from mftorch.data.sheets import WORKBOOKS
 from mftorch.data.table_file import PARQUET, TableFile
 from mftorch.data.transitions import Transitions
 from mftorch.errors import InputError, MftorchWarning
 
+_IN_FOLDERS = (".csv", ".csv.gz", ".npz", *PARQUET, *WORKBOOKS)
 
-def read_transitions(path: str | PathLike[str], decimal: str | None = None) -> Transitions:
-    """Read a CSV or Parquet table, a NumPy archive (.npz), the folder of a Minari dataset, or a run's journal.
+
+def read_transitions(
+    path: str | PathLike[str], decimal: str | None = None, sheet: str | None = None, genuine: Sequence[float] = ()
+) -> Transitions:
+    """Read a CSV, Excel or Parquet table, a NumPy archive (.npz), the folder of a Minari dataset, or a run's journal.
 
     A table has the columns `action`, `reward`, `terminated` and each state column's pair. `episode`, `step` and
     `truncated` are optional. An action of several numbers is `action_0`, `action_1`... `decimal` is the decimal
-    mark of a CSV file whose numbers do not show it.
+    mark of a CSV file whose numbers do not show it, `sheet` chooses among a workbook's tables, and `genuine` lists
+    states such as -999 that are real although they look like markers of missing values.
     """
     path = Path(path).expanduser()
     if folder := minari_data(path):
@@ -31,7 +38,8 @@ def read_transitions(path: str | PathLike[str], decimal: str | None = None) -> T
         raise InputError(f"There is no file of transitions at {path}.")
     if path.suffix.lower() == ".npz":
         return read_archive(path)
-    return _from_table(TableFile(path, ("action", "reward"), decimal=decimal, alias=_first_action), path)
+    table = TableFile(path, ("action", "reward"), decimal=decimal, alias=_first_action, sheet=sheet, genuine=genuine)
+    return _from_table(table, path)
 
 
 def matching_files(path: Path) -> list[Path]:
@@ -40,9 +48,11 @@ def matching_files(path: Path) -> list[Path]:
     if path.is_file() or minari_data(path) or (path / JOURNAL).is_file():
         return [path]
     if path.is_dir():
-        matches = [file for file in path.iterdir() if file.name.lower().endswith((".csv", ".csv.gz", ".npz", *PARQUET))]
+        matches = [file for file in path.iterdir() if file.name.lower().endswith(_IN_FOLDERS)]
     else:
         matches = list(map(Path, glob(str(path))))  # noqa: PTH207
+    # Excel keeps such a file beside each workbook that is open.
+    matches = [file for file in matches if not file.name.startswith("~$")]
     if not matches:
         raise InputError(f"There is no file of logs at {path}.")
     return sorted(matches)
@@ -74,7 +84,7 @@ def _from_table(table: TableFile, path: Path) -> Transitions:
     known = {*states, *successors, *actions, "reward", "terminated", "truncated", "episode", "step"}
     if ignored := [name for name in names if name not in known]:
         warnings.warn(f"{path}: the columns {ignored} have no 'next_' partner and are not used.", MftorchWarning, 3)
-    observations = table.numbers([*states, *successors])
+    observations = np.stack([table.measurements(name) for name in (*states, *successors)], 1)
     if np.array_equal(observations, observations.round()):
         observations = observations.astype(np.int64)
     episode, order = None, np.arange(len(observations))

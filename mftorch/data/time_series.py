@@ -1,13 +1,15 @@
 """Transitions from logs that have one row a site and a point in time."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from mftorch.data.sites import Columns, Files, Record, read_sites
-from mftorch.data.times import DAY, duration, period_rows
+from mftorch.data.dates import DAY
+from mftorch.data.records import Account, Record, carried, in_order
+from mftorch.data.sites import Columns, Files, SiteReader
+from mftorch.data.times import duration, period_rows
 from mftorch.data.transitions import Transitions, numbers
 from mftorch.errors import InputError, suggestion
 from mftorch.settings import checked
@@ -25,26 +27,6 @@ SEASONS = {
     "day": ("hour_of_day", 24.0, 3600.0, 0.0, 0.0),
 }
 _SLACK = 0.25  # of a step: months differ in length, clocks change and loggers drift
-
-
-@dataclass
-class Account:
-    """What became of a site's rows. Each one is either used or dropped for one reason."""
-
-    rows: int
-    used: int = 0
-    transitions: int = 0
-    dropped: dict[str, np.ndarray] = field(default_factory=dict)  # the row numbers under each reason
-    beyond_levels: int = 0  # actions that lie more than half a spacing outside the outermost levels
-
-    def __str__(self) -> str:
-        lines = [f"{self.used:,} of {self.rows:,} rows give {self.transitions:,} transitions"]
-        for reason, rows in self.dropped.items():
-            shown = ", ".join(map(str, np.sort(rows)[:5])) + (", ..." if len(rows) > 5 else "")
-            lines.append(f"  dropped {len(rows):,} {reason} (row{'s' * (len(rows) > 1)} {shown})")
-        if self.beyond_levels:
-            lines.append(f"  {self.beyond_levels:,} actions lie well outside the levels, and count as the nearest")
-        return "\n".join(lines)
 
 
 @dataclass
@@ -80,7 +62,7 @@ class Logs(Mapping[str, Transitions]):
 def read_logs(
     files: Files,
     *,
-    time: str,
+    time: str | Sequence[str],
     state: str | Sequence[str],
     action: str,
     reward: str | Reward,
@@ -98,13 +80,20 @@ def read_logs(
     missing: Sequence[str | float] = (),
     time_format: str | None = None,
     decimal: str | None = None,
+    time_zone: str | None = None,
+    sheet: str | None = None,
+    pivot: Sequence[str] = (),
+    join: bool = False,
+    carry: str | Sequence[str] = (),
+    genuine: Sequence[float] = (),
 ) -> Logs:
     """Build each site's transitions from time series. None crosses a site, a gap in time or a missing value.
 
     Args:
-        files: A CSV or Parquet file, a pattern, a DataFrame, a list of these, or a dict of them by site.
+        files: A CSV, Excel or Parquet file, a pattern, a DataFrame, a list of these, or a dict of them by site.
         time, state, action, site, terminated: Column names. `{site}` in a name stands for the file's site.
             Without a `site` column, each file is one site, named by its key or its file name.
+            `time` may be two columns, the date and the clock, or "" for an unnamed first column.
         reward: A column, or a function from a DataFrame of steps to their rewards. The frame has `site`,
             `time`, the state's columns, each with `next_` too, the action's column as logged, `action` as
             binned, and the `extra` columns.
@@ -118,6 +107,14 @@ def read_logs(
         season: `year`, `week`, `day` or a list of these: periodic columns that are added to the state.
         missing: What stands for a missing value, such as "", "n/a" or -999.
         time_format, decimal: Needed only where a file could be read in two ways.
+        time_zone: Such as "America/New_York". Times without an offset are read in it, and others get its clock.
+        sheet: The sheet to read, where several in a workbook have the columns.
+        pivot: For logs with one value a row: the column that names its variable, and the column of the value.
+            The variables then count as columns.
+        join: Each file holds some of a site's columns, and they are joined on time. The values in a file of one
+            point also go by the file's name. Without keys or a `site` column, all files are one site.
+        carry: Columns that are logged only when they change. Each value holds until the next.
+        genuine: Values such as -999 that are real, although they look like markers of missing values.
     """
     seasons, paid = _listed(season), [reward] if isinstance(reward, str) else []
     for name in seasons:
@@ -127,17 +124,23 @@ def read_logs(
         raise InputError(f"state_at must be 'start' or 'end', not {state_at!r}.")
     if not paid and not callable(reward):
         raise InputError(f"reward must be a column's name or a function, not {reward!r}.")
-    columns = Columns(time, site, _listed(state), action, paid, _listed(extra), _listed(terminated))
-    records = read_sites(files, columns, _listed(missing), time_format, decimal)
+    columns = Columns(
+        _listed(time), site, _listed(state), action, paid, *map(_listed, (extra, terminated, pivot, carry))
+    )
+    reader = SiteReader(columns, _listed(missing), _listed(genuine), time_format, time_zone, decimal, sheet, join)
+    records = reader.read(files)
     dated = next(iter(records.values())).dated
     if seasons and not dated:
         raise InputError(
             f"A season needs dates, but '{time}' holds numbers. If they are dates, give time_format=excel or unix."
         )
     _scale(records, capacity, _listed(scaled), units_of)
-    accounts = {name: Account(len(record.rows)) for name, record in records.items()}
-    records = {name: _in_order(record, accounts[name]) for name, record in records.items()}
-    seconds = _usual_step(list(records.values())) if step is None else duration(step, dated)
+    given = None if step is None else duration(step, dated)
+    accounts = {name: Account.of(record) for name, record in records.items()}
+    for name, account in accounts.items():
+        records[name] = carried(in_order(records[name], account), columns.short(columns.carry), given, time_zone)
+        account.rows = len(records[name].rows) + sum(map(len, account.dropped.values()))
+    seconds = given or _usual_step(list(records.values()))
     levels = _levels(action_levels, [record.values[columns.short([action])[0]] for record in records.values()])
     builder = _Builder(columns, reward, state_at == "end", seconds, checked("hold", hold, int, 1), levels, seasons)
     built = {name: builder.build(name, record, accounts[name]) for name, record in records.items()}
@@ -164,29 +167,6 @@ def _scale(records: dict[str, Record], capacity: Any, scaled: list[str], units_o
             if column not in record.values:
                 raise InputError(f"The scaled column '{column}' is not in use. {suggestion(column, record.values)}")
             record.values[column] = record.values[column] * ((1 if units_of is None else sizes[units_of]) / sizes[site])
-
-
-def _drop(account: Account, reason: str, rows: np.ndarray) -> None:
-    if len(rows):
-        account.dropped[reason] = rows
-
-
-def _in_order(record: Record, account: Account) -> Record:
-    """The rows by time, once each."""
-    timeless = np.isnan(record.instants)
-    _drop(account, "without a time", record.rows[timeless])
-    record = record[np.argsort(record.instants, kind="stable")[: (~timeless).sum()]]
-    again = np.flatnonzero(np.diff(record.instants) == 0) + 1
-    for name, values in record.values.items():
-        differs = ~np.isclose(values[again], values[again - 1], rtol=0, atol=0, equal_nan=True)
-        if differs.any():
-            row = again[differs.argmax()]
-            raise InputError(
-                f"{record.file}, rows {record.rows[row - 1]} and {record.rows[row]}, have the same time but differ in "
-                f"'{name}'. Keep one of them, name the column that tells sites apart, or add offsets to local times."
-            )
-    _drop(account, "repeating another row", record.rows[again])
-    return record[np.delete(np.arange(len(record.rows)), again)]
 
 
 def _usual_step(records: list[Record]) -> float:
@@ -270,7 +250,7 @@ class _Builder:
         run = np.searchsorted(closing, np.arange(len(rows)))
         lengths = np.diff(closing, prepend=-1)
         kept = closing[run] - np.arange(len(rows)) < (lengths - lengths % self.hold)[run]
-        _drop(account, f"left over from transitions of {self.hold} steps", record.rows[rows[~kept]])
+        account.drop(f"left over from transitions of {self.hold} steps", record.rows[rows[~kept]])
         account.used, account.transitions = int(kept.sum()), int(kept.sum()) // self.hold
         return rows[kept].reshape(-1, self.hold)
 
@@ -293,7 +273,7 @@ class _Builder:
         }
         kept = np.ones(len(steps), bool)
         for reason, applies in reasons.items():
-            _drop(account, reason, record.rows[kept & applies])
+            account.drop(reason, record.rows[kept & applies])
             kept &= ~applies
         return np.flatnonzero(kept)
 

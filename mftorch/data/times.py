@@ -1,111 +1,77 @@
-"""A table's time column, in whichever one spelling fits all of its cells."""
+"""A table's time column as numbers, and the durations and periods that are compared with it."""
 
 import re
 from collections.abc import Sequence
-from datetime import datetime
-from itertools import product
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from mftorch.data.dates import DAY, read_dates
 from mftorch.data.table_file import TableFile
+from mftorch.data.zones import local_clock, seconds
 from mftorch.errors import InputError
 from mftorch.settings import checked
 
-if TYPE_CHECKING:
-    import pandas as pd
-
-DAY = 86_400.0
 _COUNTS = {"unix": (1.0, 0.0), "unix_ms": (1e-3, 0.0), "excel": (DAY, -25_569 * DAY)}  # seconds a unit, and at zero
-_OFFSET = r"(:\d\d(?:\.\d+)?) ?(?:Z|UTC|[-+]\d\d(?::?\d\d)?)$"
-_ORDERS = ("%d/%m/%Y", "%m/%d/%Y", "%Y/%m/%d", "%d/%b/%Y", "%d/%B/%Y", "%b/%d/%Y", "%B/%d/%Y")
-_DATES = [
-    *(order.replace("/", mark).replace("%Y", year) for order, mark, year in product(_ORDERS, "/- ", ("%Y", "%y"))),
-    *("%d.%m.%Y", "%d.%m.%y", "%Y.%m.%d", "%b %d, %Y", "%B %d, %Y", "%b %Y", "%B %Y", "%m/%Y"),
-]
-_CLOCKS = [
-    *(gap + clock for gap, clock in product(" T", ("%H:%M", "%H:%M:%S", "%H:%M:%S.%f", "%H:%M:%S%z"))),
-    *("", " %I:%M %p", " %I:%M:%S %p"),
-]
 
 
 class Times(NamedTuple):
-    """(N,) seconds since 1970 for dates, and otherwise the column's own numbers. NaN where declared missing."""
+    """(N,) seconds since 1970 for dates, and otherwise the column's own numbers. NaN where they are not known."""
 
     instants: np.ndarray  # for order and gaps
     clock: np.ndarray  # as the local calendar shows them
     dated: bool
+    zoned: bool = False  # whether the instants are known to be in UTC
 
 
-def read_times(table: TableFile, name: str, spelling: str | None = None) -> Times:
-    """`spelling` is a strftime format, or `unix`, `unix_ms` or `excel` for dates that are stored as numbers."""
+def read_times(table: TableFile, names: Sequence[str], spelling: str | None, zone: str | None) -> Times:
+    """The times in one column, or in a column of dates and one of clock times.
+
+    `spelling` is a strftime format, or `unix`, `unix_ms` or `excel` for dates that are stored as numbers. In a
+    `zone`, times that have an offset get its clock; `zones.to_utc` finds the instants of the others.
+    """
+    times = _written(table, names, spelling, zone)
+    if zone is not None and not times.dated:
+        raise InputError(f"A time_zone needs dates, but '{names[0]}' holds numbers. Give time_format=excel or unix.")
+    return times._replace(clock=local_clock(times.instants, zone)) if zone and times.zoned else times
+
+
+def _written(table: TableFile, names: Sequence[str], spelling: str | None, zone: str | None) -> Times:
     import pandas as pd
 
-    cells = table.frame[name]
-    if cells.dtype.kind == "M":
+    name, cells = names[0], table.frame[names[0]]
+    if len(names) == 1 and cells.dtype.kind == "M":
         if isinstance(cells.dtype, pd.ArrowDtype):
             cells = cells.array.__arrow_array__().to_pandas(date_as_object=False).set_axis(cells.index)
         table.require(cells.notna().to_numpy() | table.absent(name), name, "a time")
-        return Times(_seconds(pd.to_datetime(cells, utc=True)), _seconds(cells.dt.tz_localize(None)), True)
-    if spelling in _COUNTS:
+        return Times(seconds(pd.to_datetime(cells, utc=True)), seconds(cells), True, cells.dt.tz is not None)
+    if len(names) == 1 and spelling in _COUNTS:
         unit, zero = _COUNTS[spelling]
-        seconds = table.numbers([name])[:, 0] * unit + zero
-        table.require(~(np.abs(seconds) > 1e11), name, f"a date in the form '{spelling}'")
-        return Times(seconds, seconds, True)
-    codes, distinct = table.text(name).factorize()
+        counts = table.numbers([name])[:, 0] * unit + zero
+        table.require(~(np.abs(counts) > 1e11), name, f"a date in the form '{spelling}'")
+        return Times(counts, counts, True, spelling != "excel")
+    cells = table.text(name)
+    if len(names) == 2:
+        hours = table.text(names[1]).str.replace(r"^(\d+)\.0$", r"\1", regex=True)
+        # Whole numbers are hours, unless some show that they are hours and minutes, as 130 does.
+        hours = (
+            hours.str.zfill(4)
+            if hours.str.fullmatch(r"\d{3,4}").any()
+            else hours.str.replace(r"^(\d+)$", r"\1:00", regex=True)
+        )
+        cells = cells.str.replace(r"[ T]00:00(:00)?$", "", regex=True) + " " + hours
+    codes, distinct = cells.factorize()
     text = pd.Series(distinct)
     compact = text.str.fullmatch(r"(?:1[89]|2[01])\d\d[01]\d[0-3]\d(?:\d{4}|\d{6})?").all()
     if spelling is None and not compact and text.str.fullmatch(r"-?\d+(?:[.,]\d*)?(?:[eE][-+]?\d+)?").mean() > 0.5:
         counts = table.numbers([name])[:, 0]
         return Times(counts, counts, False)
 
-    def rows(values: np.ndarray) -> np.ndarray:
-        return np.append(values, np.nan)[codes]
+    def require(valid: np.ndarray, expected: str) -> None:
+        table.require(np.append(valid, True)[codes], name, expected, cells)
 
-    if spelling is None and compact and len(text):
-        spelling = "%Y%m%d%H%M%S"[: len(text[0]) - 2]
-    readings = {form: _parse(text, form) for form in ([spelling] if spelling else _candidates(text))}
-    best = min(readings, key=lambda form: np.isnan(readings[form]).sum())
-    instants = rows(readings[best])
-    table.require(~np.isnan(instants) | (codes < 0), name, f"a time like the others ({best}); see time_format")
-    for form, other in readings.items():
-        if not np.isnan(other).any():
-            advice = f"one reading, but it fits both. Give time_format='{best}' or time_format='{form}'"
-            table.require((rows(other) == instants) | (codes < 0), name, advice)
-    zoned = text.str.contains(_OFFSET.replace("(:", "(?::", 1)).to_numpy(bool)
-    if not zoned.any():
-        return Times(instants, instants, True)
-    table.require(rows(zoned) != 0, name, "an offset from UTC, as other rows have")
-    return Times(instants, rows(_parse(text.str.replace(_OFFSET, r"\1", regex=True), best.removesuffix("%z"))), True)
-
-
-def _candidates(text: "pd.Series") -> list[str]:
-    """The formats that fit the first cell. Spreadsheets drop a time of midnight, which ISO 8601 allows too."""
-
-    def fits(form: str) -> bool:
-        try:
-            return datetime.strptime(text[0], form).year > 999
-        except ValueError:
-            return False
-
-    if not len(text) or text[:1].str.match(r"\d{4}-\d\d").all():
-        return ["ISO8601"]
-    return [form for form in map("".join, product(_DATES, _CLOCKS)) if fits(form)] or ["ISO8601"]
-
-
-def _parse(text: "pd.Series", form: str) -> np.ndarray:
-    import pandas as pd
-
-    # Whatever the format, pandas reads these two words as the present moment.
-    text = text.mask(text.isin(["now", "today"]))
-    try:
-        return _seconds(pd.to_datetime(text, format=form, errors="coerce", utc=True, cache=False))
-    except ValueError as error:
-        raise InputError(f"Cannot use time_format={form!r}: {error}") from None
-
-
-def _seconds(times: "pd.Series") -> np.ndarray:
-    return (times.dt.tz_localize(None).to_numpy() - np.datetime64(0, "s")) / np.timedelta64(1, "s")
+    clock, offsets = (np.append(values, np.nan)[codes] for values in read_dates(text, spelling, zone, require))
+    return Times(clock - np.nan_to_num(offsets), clock, True, not np.isnan(offsets).all())
 
 
 def duration(step: float | str, dated: bool) -> float:
@@ -115,12 +81,12 @@ def duration(step: float | str, dated: bool) -> float:
     if not dated:
         return checked("step", step, float, 1e-300)
     try:
-        seconds = pd.Timedelta(step).total_seconds() if isinstance(step, str) else 0.0
+        length = pd.Timedelta(step).total_seconds() if isinstance(step, str) else 0.0
     except ValueError:
-        seconds = 0.0
-    if not seconds > 0:
+        length = 0.0
+    if not length > 0:
         raise InputError(f"With dates, step must be a duration such as '1D', '30D' or '15min', not {step!r}.")
-    return seconds
+    return length
 
 
 def period_rows(clock: np.ndarray, period: Sequence[Any], dated: bool) -> np.ndarray:
