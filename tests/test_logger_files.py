@@ -289,7 +289,7 @@ def test_one_value_a_row_gives_what_the_wide_table_gives(write):
     long = [
         f"{site},{when},{name},{value}"
         for site, when, tank, pump in wide
-        for name, value in [("TANK", tank), ("Pump", pump), ("Status", "fine")]
+        for name, value in [(rng.choice(["TANK", "Tank."]), tank), ("Pump", pump), ("Status", "fine")]
     ]
     rng.shuffle(long)
     path, options = write("site,when,point,reading", *long), {"site": "site", "pivot": ["point", "reading"]}

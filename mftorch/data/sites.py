@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
+from unicodedata import normalize
 
 import numpy as np
 
@@ -164,11 +165,16 @@ def _variables(
     """Where the rows of each wanted variable are, and the column of its values."""
     variable, value = pivot
     codes, spellings = table.text(variable).factorize()
-    labels = np.array([*map(column_key, spellings), ""])
+    labels = np.array([*map(_label, spellings), ""])
+    wanted = {name: _label(key) for name, key in wanted.items()}
     if not set(wanted.values()) & set(labels):
         first = next(iter(wanted.values()))
         raise InputError(f"{table.name} has no '{first}' in the column '{variable}'. {suggestion(first, labels[:-1])}")
     return (((labels == label)[codes], {name: value}) for name, label in wanted.items() if label in labels)
+
+
+def _label(variable: str) -> str:
+    return column_key(normalize("NFKC", variable)).rstrip(".")
 
 
 def _sites(table: TableFile, name: str) -> Iterator[tuple[str, np.ndarray]]:

@@ -25,7 +25,7 @@ _SWITCHES = dict.fromkeys(("on", "true", "yes", "open", "active"), 1)
 _SWITCHES |= dict.fromkeys(("off", "false", "no", "closed", "inactive"), 0)
 _FLAGS = {"true": 1, "yes": 1, "t": 1, "y": 1, "false": 0, "no": 0, "f": 0, "n": 0}
 _UNIT_ROWS = 3
-_NUMBER_OR_DATE = r"\W*\d[\d\W]*(?:[eE]\W?\d+)?|.*\d+\W\w+\W+\d.*"
+_NUMBER_OR_DATE = r"(?:\W*\d[\d\W]*(?:[eE]\W?\d+)?|.*\d+\W\w+\W+\d.*)"
 
 
 def column_key(name: str) -> str:
