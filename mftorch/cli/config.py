@@ -43,7 +43,7 @@ _NUMBERS = {
 }
 
 # Null leaves each of these to the task.
-_BUILT_IN = ("sources", "low", "target", "gamma", "horizon", "workers")
+_BUILT_IN = ("sources", "low", "target", "parameters", "reward", "gamma", "horizon", "workers")
 _TASK = ("high", *_BUILT_IN, "state_map", "action_levels", "action_mask", "periodic", "observation_names", "score")
 
 

@@ -33,6 +33,7 @@ from mftorch.tasks.domain import Domain, Values
 from mftorch.tasks.experience import Experience, episode_stream
 from mftorch.tasks.system import Policy, System
 from mftorch.tasks.task import Task
+from mftorch.transfer.estimates import Estimate, of_round
 
 _LEAST_ROUND_STEPS = 40
 _UPDATE, _EVALUATE = 1, 2  # random streams
@@ -293,6 +294,17 @@ class Learner(ABC):
         return self.experience.samples
 
     @property
+    def collected(self) -> Samples:
+        """The steps that the learner has played since the last fit."""
+        played = self.ledger.high_steps - self._fitted("high_steps")
+        return self.target[max(self._fitted("target_samples"), len(self.target) - played) :]
+
+    @property
+    def parameters(self) -> dict[str, Estimate]:
+        """The latest estimate of each of the task's `parameters`. It is empty until real steps have been fitted."""
+        return of_round(self.history[-1]) if self.history else {}
+
+    @property
     def has_cheap_data(self) -> bool:
         return False
 
@@ -326,7 +338,7 @@ class Learner(ABC):
         wanted = wanted if size is None else Budget(episodes=self._fitted("high_episodes") + size)
         while not (budget.spent(ledger) or wanted.spent(ledger)):
             self.play(budget)
-        new = self.target[max(self._fitted("target_samples"), len(self.target) + first_step - ledger.high_steps) :]
+        new = self.collected
         count = new.last.sum()
         return (
             {"rollout/ep_rew_mean": new.rewards.sum() / count, "rollout/ep_len_mean": len(new) / count} if count else {}

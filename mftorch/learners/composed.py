@@ -8,8 +8,10 @@ import numpy as np
 from mftorch.data.samples import Samples
 from mftorch.errors import InputError
 from mftorch.learners.base import Learner
+from mftorch.learners.promotion import Promotion
 from mftorch.solvers.choice import SOLVERS, Choice, choose
 from mftorch.solvers.lifting import lifted
+from mftorch.solvers.playing import Playing
 from mftorch.solvers.refit import MOST_ROWS, Refit
 from mftorch.solvers.restoring import restore_policy
 from mftorch.solvers.returns import real_episodes
@@ -48,11 +50,23 @@ class Composed(Learner):
         return Modelling(self, solver)
 
     def update(self, rng: np.random.Generator) -> Trained:
+        promotion = Promotion(self)
         problem = self.transfer.fit(self.cheap_target, rng)
         if problem is None:
             return self.learn_alone(rng)
         policy = self.solve(problem, rng)
-        return self.refitted(policy, problem, rng) if problem.uncorrected or self.mapped else policy
+        policy = self.refitted(policy, problem, rng) if problem.uncorrected or self.mapped else policy
+        return self.promoted(policy, promotion, problem, rng)
+
+    def promoted(self, policy: Trained, promotion: Promotion, problem: Problem, rng: np.random.Generator) -> Trained:
+        """The new policy or an earlier one, where there is a world to judge them in and a real system to try them."""
+        solver, world = self.solver, problem.world
+        if not isinstance(solver, Playing) or world is None or self.mapped or self.task.high is None:
+            return policy
+        if self.values is not None and problem.exploited(policy):
+            self.progress.say("The new policy only does well in the model of the simulator, and is dropped.")
+            policy = self.values
+        return promotion.chosen(policy, solver, world, rng)
 
     def solve(self, problem: Problem, rng: np.random.Generator) -> Trained:
         """The solver's policy, on the real states. Samples with no world need the solver that reuses them."""

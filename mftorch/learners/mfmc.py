@@ -16,6 +16,7 @@ from mftorch.estimators import control_variates as cv
 from mftorch.estimators.returns import accumulate, advantages
 from mftorch.learners.composed import REFITS
 from mftorch.learners.mc import MC
+from mftorch.learners.promotion import Promotion
 from mftorch.models.scaling import Scaling
 from mftorch.settings import MFMCSettings
 from mftorch.solvers.refit import MOST_ROWS, Refit
@@ -36,14 +37,15 @@ class MFMC(MC):
     starts_from_cheap_data = True
 
     def update(self, rng: np.random.Generator) -> Trained:
+        promotion = Promotion(self)
         problem = self.transfer.fit(self.cheap_target, rng)
         if problem is None:
             self.metrics["control_variate/trust"] = 0.0
             return self.learn_alone(rng)
-        low = self.solve(problem, rng)
+        policy = self.solve(problem, rng)
         if isinstance(problem, CalibratedProblem) and self.settings.returns:
-            return self.fit_returns(low, problem, rng)
-        return low
+            policy = self.fit_returns(policy, problem, rng)
+        return self.promoted(policy, promotion, problem, rng)
 
     def fit_returns(self, low: Trained, problem: CalibratedProblem, rng: np.random.Generator) -> Trained:
         """Improve the simulator's Q-function, `low`, on the corrected real returns."""

@@ -4,20 +4,27 @@ from dataclasses import replace
 
 import numpy as np
 
+from mftorch.data.layout import Layout
 from mftorch.data.samples import Samples
 from mftorch.estimators.exchangeability import typical_gaps
-from mftorch.models.gp import GaussianProcess
-from mftorch.models.outcomes import StepSpace, ordinary_steps, without_rounding
-from mftorch.models.termination import Termination
+from mftorch.models.outcomes import Endings, StepSpace, ordinary_steps, without_rounding
+from mftorch.models.uncertain import Luck, UncertainRegression, folds_of
 
-_STEADY = 0.02  # an outcome with less noise than this share of its variance may be rescaled
+MOST_COLUMNS = 512  # continuous ones; a state with more is an image, which needs a model of another kind
+_STEADY = 0.02  # an outcome with less noise than this share of its variance is an input of the model
+
+
+def can_calibrate(layout: Layout) -> bool:
+    return int((~layout.discrete).sum()) <= MOST_COLUMNS
 
 
 class Calibration:
     """`paired` holds the simulator's draws for each row of `target` in turn. `reference` holds any of its steps,
-    and `termination` is their rule. Without `rewards` the simulator's own are ignored.
+    and `endings` is their rule. Without `rewards` the simulator's own are ignored. `hidden` (N, D) marks the entries
+    of the real next states that do not show the gap.
 
-    The gap is a smooth function plus a multiple of the simulator's outcome, so a wrong scale is learned at once.
+    The gap is learned from the state, the action and the simulator's own outcome, which tells of contacts and of a
+    wrong scale.
     """
 
     def __init__(
@@ -26,40 +33,45 @@ class Calibration:
         target: Samples,
         paired: Samples,
         reference: Samples,
-        termination: Termination,
+        endings: Endings,
         rewards: bool,
+        hidden: np.ndarray,
         rng: np.random.Generator,
     ):
-        self.space, self.termination = space, termination
+        self.space, self.endings, self.folds = space, endings, folds_of(len(target))
         self.flat_reward = None if rewards else target.rewards.mean()
+        paired, rows = self._believed(paired), ordinary_steps(target)
         outcomes, usual = space.outcomes(target), space.outcomes(self._believed(reference))
-        draws = space.outcomes(self._believed(paired)).reshape(len(target), -1, outcomes.shape[1])
-        # An ending often brings its own prize, so a reward is compared with the draws that ended as it did.
-        alike = paired.terminated.reshape(len(target), -1) == target.terminated[:, None]
-        like = np.where(alike.any(1), (draws[..., 0] * alike).sum(1) / np.maximum(alike.sum(1), 1), outcomes[:, 0])
-        paid = np.where(alike, draws[..., 0], like[:, None])
-        gaps = typical_gaps(outcomes, np.dstack([paid, draws[..., 1:]]))
-        self.centre = usual.mean(0)
-        self.steady = (draws.var(1).mean(0) < _STEADY * usual.var(0)) & (draws.shape[1] > 1)
+        draws = space.outcomes(paired).reshape(len(target), -1, outcomes.shape[1])
+        comparable = space.outcomes(replace(paired, rewards=endings.comparable(paired, target))).reshape(draws.shape)
+        gaps = without_rounding(typical_gaps(outcomes, comparable)[rows], outcomes)
+        self.centre, self.spread = usual.mean(0), usual.std(0)
+        self.steady = draws.var(1).mean(0) < _STEADY * usual.var(0)
         self.steady[0] = False  # an ending's prize need not scale as other rewards do
-        rows = ordinary_steps(target)
-        inputs, features = space.inputs(target.states, target.actions), self._features(draws.mean(1))
-        gaps = without_rounding(gaps[rows], outcomes)
         # A step that a bound has cut short hides the gap, and moved samples are cut short in their turn.
         layout = space.scaling.layout
         cut = ((target.next_states == layout.low) | (target.next_states == layout.high)) & (layout.periods == 0)
-        hidden = np.c_[np.zeros(len(gaps)), cut[rows][:, ~layout.discrete]] * 100 * (gaps**2).mean(0)
-        self.gp = GaussianProcess(inputs[rows], gaps, rng, space.device, features[rows], np.array([0.1]), hidden)
-        termination.observe(target, reference if rewards else reference[:0], rng)
+        weights = np.c_[np.ones(len(target)), ~(cut | hidden)[:, ~layout.discrete]][rows]
+        inputs = self._features(target, draws.mean(1))[rows]
+        self.gap = UncertainRegression(inputs, gaps, weights, self.folds[rows], rng, space.device)
+        self._own_noise = comparable[rows].var(1).mean(0) * (draws.shape[1] + 1) / max(draws.shape[1] - 1, 1)
+        endings.observe(target, reference if rewards else reference[:0], rng)
 
-    def __call__(self, samples: Samples) -> Samples:
-        """The simulator's `samples`, moved toward what the high-fidelity system would have done."""
-        space, samples = self.space, self._believed(samples)
-        shift = self.gp.mean(space.inputs(samples.states, samples.actions), self._features(space.outcomes(samples)))
-        return space.moved(samples, shift, self.termination)
+    def keep(self, transitions: bool, rng: np.random.Generator) -> None:
+        """Settle whether to correct the transitions, and model what is then left beyond the simulator's own noise."""
+        self.gap.kept[1:] = transitions
+        self.gap.model_errors(rng, self._own_noise)
 
-    def _features(self, outcomes: np.ndarray) -> np.ndarray:
-        return ((outcomes - self.centre) * self.steady)[..., None]
+    def __call__(self, samples: Samples, luck: Luck | None = None) -> Samples:
+        """The simulator's `samples`, moved toward what the high-fidelity system would have done: on average, or
+        with this `luck`."""
+        samples = self._believed(samples)
+        shift = self.gap(self._features(samples, self.space.outcomes(samples)), luck)
+        return self.space.moved(samples, shift, self.endings)
+
+    def _features(self, steps: Samples, outcomes: np.ndarray) -> np.ndarray:
+        own = (outcomes - self.centre)[:, self.steady] / self.spread[self.steady]
+        return np.c_[self.space.inputs(steps.states, steps.actions), own]
 
     def _believed(self, samples: Samples) -> Samples:
         return (

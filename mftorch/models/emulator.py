@@ -150,5 +150,5 @@ class Emulator:
         layout, originals = self.space.scaling.layout, self.samples[origin]
         shift = mean - self.forecast.mean[origin]
         shift[:, 1:] += layout.difference(states, originals.states)[:, ~layout.discrete]
-        moved = self.space.moved(originals, shift, self.termination, ordinary=mean[:, 0], of_target=True)
-        return replace(moved, states=states, actions=actions, last=np.ones(len(states), bool), behaviour=None)
+        copies = replace(originals, states=states, actions=actions, last=np.ones(len(states), bool), behaviour=None)
+        return self.space.moved(copies, shift, self.termination, ordinary=mean[:, 0], of_target=True)

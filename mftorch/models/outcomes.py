@@ -1,8 +1,8 @@
 """Gaussian process models of what a step yields: its reward and its change of state."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import torch
@@ -12,7 +12,6 @@ from mftorch.data.layout import Layout
 from mftorch.data.samples import Samples
 from mftorch.models.gp import GaussianProcess
 from mftorch.models.scaling import Scaling
-from mftorch.models.termination import Termination
 
 # With more continuous columns than this, as in images, a Gaussian process learns nothing in useful time.
 MAX_MODELLED_COLUMNS = 64
@@ -30,6 +29,16 @@ class Forecast(NamedTuple):
         return cls(*map(np.concatenate, zip(*parts, strict=True)))
 
 
+class Endings(Protocol):
+    """The rule by which steps end and pay, once they have been moved. `Termination` says what each method does."""
+
+    def observe(self, target: Samples, believed: Samples, rng: np.random.Generator) -> None: ...
+
+    def comparable(self, draws: Samples, target: Samples) -> np.ndarray: ...
+
+    def settled(self, samples: Samples, rewards: np.ndarray, next_states: np.ndarray) -> Samples: ...
+
+
 def can_model(layout: Layout) -> bool:
     return int((~layout.discrete).sum()) <= MAX_MODELLED_COLUMNS
 
@@ -37,26 +46,32 @@ def can_model(layout: Layout) -> bool:
 @dataclass(frozen=True)
 class StepSpace:
     """The inputs and the B outcomes of a step. Outcome 0 is the reward; the rest are the changes of the
-    continuous columns."""
+    continuous columns. A reward that `pay` knows is left at 0, so that nothing models it."""
 
     scaling: Scaling
     actions: Any  # the task's codec
     device: torch.device
+    pay: Callable[[Samples], Samples] | None = None
+
+    @classmethod
+    def of(cls, layout: Layout, states: np.ndarray, task: Any, device: torch.device) -> "StepSpace":
+        return cls(Scaling.of(layout, states), task.actions, device, task.reward)
 
     def inputs(self, states: np.ndarray, actions: np.ndarray) -> np.ndarray:
         return np.hstack([self.scaling(states), self.actions.coordinates(actions)])
 
     def outcomes(self, samples: Samples) -> np.ndarray:
-        layout = self.scaling.layout
-        return np.c_[samples.rewards, layout.difference(samples.next_states, samples.states)[:, ~layout.discrete]]
+        layout, rewards = self.scaling.layout, samples.rewards * (self.pay is None)
+        return np.c_[rewards, layout.difference(samples.next_states, samples.states)[:, ~layout.discrete]]
 
-    def moved(self, samples: Samples, shift: np.ndarray, termination: Termination, **known: Any) -> Samples:
+    def moved(self, samples: Samples, shift: np.ndarray, termination: Endings, **known: Any) -> Samples:
         """`samples` with `shift` (N, B) added to their outcomes. `known` is for `Termination.settled`."""
         layout = self.scaling.layout
         change = np.zeros_like(samples.states)
         change[:, ~layout.discrete] = shift[:, 1:]
         next_states = layout.moved(samples.next_states, change)
-        return termination.settled(samples, samples.rewards + shift[:, 0], next_states, **known)
+        moved = termination.settled(samples, samples.rewards + shift[:, 0], next_states, **known)
+        return moved if self.pay is None else self.pay(moved)
 
 
 def ordinary_steps(samples: Samples) -> np.ndarray:

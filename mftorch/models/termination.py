@@ -72,6 +72,14 @@ class Termination:
             rewards[new] = self._endings.rewards[self._places.query(self.scaling(next_states[new]))[1]]
         return replace(samples, rewards=rewards, next_states=next_states, terminated=flags)
 
+    def comparable(self, draws: Samples, target: Samples) -> np.ndarray:
+        """The rewards of the draws for each real step in turn. An ending often brings its own prize, so a draw that
+        did not end as the real step did is given the mean of those that did, or else the real reward."""
+        paid = draws.rewards.reshape(len(target), -1)
+        alike = draws.terminated.reshape(paid.shape) == target.terminated[:, None]
+        like = np.where(alike.any(1), (paid * alike).sum(1) / np.maximum(alike.sum(1), 1), target.rewards)
+        return np.where(alike, paid, like[:, None]).ravel()
+
     def believable(self, rewards: np.ndarray, flags: np.ndarray, own: np.ndarray | float = -np.inf) -> np.ndarray:
         """`rewards`, within what such steps have paid. `own` is what each has paid itself."""
         for ends, (lowest, highest) in self._bounds.items():

@@ -28,7 +28,7 @@ _SCORING_SHARE, _LEAST_SCORED, _MOST_SCORED = 0.08, 3, 128
 _CHEAP_FACTOR = 8  # a world whose steps cost next to nothing is given this many times longer to improve
 _SHORTEST_STRETCH = 16  # steps of one lane in a rollout
 _LONGEST_SCORED = 2000  # steps, where episodes have no horizon
-_FINALISTS, _RUN_OFF_SHARE = 4, 0.03
+_FINALISTS, _RUN_OFF_SHARE, _CHECK_SHARE = 4, 0.03, 0.04
 _COOLING_STAGES = 36  # while the rate falls, the budget would hold this many stages
 
 
@@ -106,11 +106,25 @@ class Playing(Solver):
 
     def score(self, world: World, policy: Trained, steps: float, seed: int) -> tuple[np.ndarray, int]:
         """The scores of about as many greedy episodes as `steps` steps pay for, and the steps that they took."""
-        longest = min(world.horizon or _LONGEST_SCORED, self.last_stage // 2)
+        return self._scores(world, lambda states: self.domain.greedy(states, policy), steps, seed)
+
+    def checked(self, world: World, act: Callable[[np.ndarray], np.ndarray], seed: int) -> np.ndarray:
+        """The scores of a way of acting, over as many episodes as a check after a solve may take."""
+        steps = _CHECK_SHARE * min(self.steps, self.later_steps)
+        return self._scores(world, act, max(steps, _LEAST_SCORED * self.longest(world)), seed)[0]
+
+    def longest(self, world: World) -> int:
+        """The steps after which a scored episode is cut."""
+        return min(world.horizon or _LONGEST_SCORED, self.last_stage // 2)
+
+    def _scores(
+        self, world: World, act: Callable[[np.ndarray], np.ndarray], steps: float, seed: int
+    ) -> tuple[np.ndarray, int]:
+        longest = self.longest(world)
         # Episodes may have grown longer since the last scoring.
         length = max(self.length or longest, min(longest, 1000) / 3)
         count = int(np.clip(steps / length, _LEAST_SCORED if steps > length else 1, _MOST_SCORED))
-        return scores(world, self.domain, lambda states: self.domain.greedy(states, policy), count, longest, seed)
+        return scores(world, self.domain, act, count, longest, seed)
 
     def refutes(self, policy: Trained, problem: Problem, bias: float, rng: np.random.Generator) -> bool:
         if problem.world is None or math.isinf(bias):
@@ -157,7 +171,11 @@ class Playing(Solver):
         most = min(most, max(1, self.rollout_rows // _SHORTEST_STRETCH))
         if most > self.twins:
             most -= most % self.twins
-        lanes, goal = Lanes(world, self.domain, most, self.exploring_starts, rng, self.twins), schedule.spent + size
+        lanes = Lanes(world, self.domain, most, self.exploring_starts, rng, self.twins)
+        if self.policy is not None and not lanes.exploring:
+            # A trained policy fails late in an episode if at all, so the lanes must have the time to get there.
+            size = max(size, min(len(lanes) * int(min(2 * self.length, self.longest(world))), self.last_stage))
+        goal = schedule.spent + size
         self.begin(lanes)
         while schedule.spent < min(goal, schedule.end):
             with torch.inference_mode():

@@ -18,7 +18,8 @@ from mftorch.worlds.rollouts import Lanes
 
 _RATE, _TRACE, _CLIP = 1e-3, 0.95, 0.2
 _EPOCHS, _MINIBATCH = 6, 512
-_LEAST_FIRST_NOISE, _LEAST_LATER_NOISE = 0.35, 0.2  # standard deviations, in half ranges
+_LEAST_FIRST_NOISE, _LEAST_LATER_NOISE, _FRESH_NOISE = 0.35, 0.2, 0.45  # standard deviations, in half ranges
+_MUCH_LOST = 0.25  # of the best return that any world has paid
 _WIDE_DIMENSIONS = 3  # so many get a first noise of 1. Wide noise on more of them drowns what each one does.
 _ASTRAY = 0.3  # the share of uniform actions while the critic's samples are played
 
@@ -31,7 +32,7 @@ class PPO(Playing):
     def build(self) -> dict[str, nn.Module | Adam]:
         self.actions: Any = self.domain.actions
         self.mean, self.value = self.layers(self.actions.size, "smooth"), self.layers(1, "smooth")
-        noise = np.clip(_WIDE_DIMENSIONS / self.actions.size, _LEAST_FIRST_NOISE, 1)
+        self.first_noise = noise = np.clip(_WIDE_DIMENSIONS / self.actions.size, _LEAST_FIRST_NOISE, 1)
         self.log_noise = nn.Parameter(self.tensor(np.full(self.actions.size, np.log(noise), np.float32)))
         self.adam = Adam([*self.mean.parameters(), *self.value.parameters(), self.log_noise], epsilon=1e-6)
         return {"mean": self.mean, "value": self.value, "noise": nn.ParameterList([self.log_noise]), "adam": self.adam}
@@ -39,7 +40,11 @@ class PPO(Playing):
     def begin(self, lanes: Lanes) -> None:
         self.lanes = lanes
         if self.schedule is not None and len(self.schedule.marks) <= 1 and self.policy is not None:
-            self.log_noise.data.clamp_(min=np.log(_LEAST_LATER_NOISE))
+            # A policy that has lost much in a changed world needs other habits, and not only a finer touch.
+            now = self.schedule.scores[0]
+            best = max((row.get("solver/return", now) for row in self.learner.history), default=now)
+            lost = best - now > _MUCH_LOST * abs(best)
+            self.log_noise.data.clamp_(min=np.log(min(_FRESH_NOISE, self.first_noise) if lost else _LEAST_LATER_NOISE))
         self.spread = self.log_noise.detach().exp().cpu().numpy()
 
     def act(self, states: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:

@@ -88,6 +88,10 @@ class Problem:
         """The variance of a step's return that the cheap data shows, under this solution."""
         return 0.0
 
+    def exploited(self, policy: Trained) -> bool:
+        """Whether this solution is known to owe its return to the world's mistakes."""
+        return False
+
     def batch(self, guide: Guide, rng: np.random.Generator) -> Batch:
         """For a solver that does not play. A world adds samples where the `guide` leads."""
         return Batch(self.samples, self.weights)

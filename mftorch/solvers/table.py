@@ -56,6 +56,8 @@ def why_not_a_table(learner: Owner, asked: bool) -> str | None:
         return f"it takes at most {MOST_STATES:,} states and {MOST_PAIRS:,} pairs of a state and an action"
     if overrides(learner, _FITTING_HOOKS):
         return "counting has no use for an override of targets or weights"
+    if any(system.parameters for system in task.cheap_systems()):
+        return "counting does not calibrate parameters"
     if task.high is None and not (task.sources or task.simulators):
         return "logs alone leave no prior to learn and nothing to explore; q=table gives their plain means"
     open_to_it = (type(q) is Table and q.settings.unseen is None) or (type(q) is Auto and q.network is None)

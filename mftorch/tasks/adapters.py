@@ -12,7 +12,7 @@ from mftorch.tasks.batch_env import beneath_plain_wrappers
 Setter = Callable[[Any, Any], None]
 
 _SPEED_LIMIT = 10  # some of the MuJoCo tasks clip the speeds that they show
-_CLIPPING = ("HopperEnv", "Walker2dEnv", "InvertedDoublePendulumEnv")
+_CLIPPING = {"HopperEnv": slice(-6, None), "Walker2dEnv": slice(-9, None), "InvertedDoublePendulumEnv": slice(5, 8)}
 
 
 def _plain(env: Any, observation: Any) -> None:
@@ -99,8 +99,20 @@ def setter_suffices(env: gym.Env) -> bool:
     return own and not vars(inner).keys() & {"reset", "step"}
 
 
+def clipped_speeds(env: gym.Env) -> slice | None:
+    """The columns of the observation that show the speeds, if it clips them."""
+    return _CLIPPING.get(_kind(env) or "") if state_setter(env) else None
+
+
 def clips(env: gym.Env) -> bool:
-    return _kind(env) in _CLIPPING
+    return clipped_speeds(env) is not None
+
+
+def as_shown(states: np.ndarray, speeds: slice | None) -> np.ndarray:
+    if speeds is not None:
+        states = states.copy()
+        states[:, speeds] = states[:, speeds].clip(-_SPEED_LIMIT, _SPEED_LIMIT)
+    return states
 
 
 def shown_in_full(env: gym.Env, states: np.ndarray) -> np.ndarray:

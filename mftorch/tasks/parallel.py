@@ -11,6 +11,7 @@ import numpy as np
 
 from mftorch.data.samples import Samples
 from mftorch.errors import InputError
+from mftorch.tasks.parameters import Parameters
 from mftorch.tasks.simulator import Simulator
 from mftorch.tasks.system import ENDLESS, EnvLike, Policy, Result, Step, make_env, stacked
 from mftorch.tasks.workers import Job, Workers
@@ -30,8 +31,10 @@ class ParallelSimulator(Simulator):
 
     def __init__(self, local: Simulator, given: EnvLike, count: int):
         shared = (local.role, local.observations, local.actions, local.horizon, local.masks)
-        super().__init__(local.env, *shared, factory=local.factory)
-        self.workers = Workers(partial(_simulator, _factory(given, local), *shared), count, local.role)
+        super().__init__(local.env, *shared, factory=local.factory, parameters=local.parameters)
+        self.workers = Workers(
+            partial(_simulator, _factory(given, local), local.parameters, *shared), count, local.role
+        )
 
     def starts(self, count: int, rng: np.random.Generator) -> np.ndarray:
         return np.array(self._map("reset", [(stream,) for stream in rng.spawn(count)]))
@@ -69,10 +72,14 @@ class ParallelSimulator(Simulator):
         return stacked([step for episode in episodes for step in episode.steps])
 
     def close(self) -> None:
-        self.workers.close()
+        if self.draws is None:  # a variant only borrows them
+            self.workers.close()
         super().close()
 
     def _map(self, method: str, jobs: Sequence[Job]) -> list[Any]:
+        if self.parameters is not None:
+            draws = self.parameters.nominal[None] if self.draws is None else self.draws
+            self.workers.ensure("retune", draws.tolist())
         results = self.workers.map(method, jobs)
         if self.masks:
             for noted in self.workers.map("reported_masks", [()] * self.workers.count):
@@ -119,5 +126,6 @@ def _factory(given: EnvLike, local: Simulator) -> Callable[[], Any]:
     return factory
 
 
-def _simulator(factory: Callable[[], gym.Env], role: str, *shared: Any) -> Simulator:
-    return Simulator(make_env(factory, role), role, *shared, factory=partial(make_env, factory, role))
+def _simulator(factory: Callable[[], gym.Env], parameters: Parameters | None, role: str, *shared: Any) -> Simulator:
+    again = partial(make_env, factory, role)
+    return Simulator(again(), role, *shared, factory=again, parameters=parameters)

@@ -18,7 +18,7 @@ from mftorch.tasks.system import ENDLESS, Policy, Step, reset_seed, stacked
 STEPS = 400
 _LONGEST, _CLOCKED_EPISODES = 1000, 8
 _CHEAP_RESET = 5e-4  # seconds
-_REPLAYED, _DRAWS = 200, 4
+_REPLAYED, _DRAWS, _LUCKLESS_STEPS = 200, 4, 20
 # A replayed outcome may be off by this share of its spread. MuJoCo's contact solver keeps a little of its own past.
 _TOLERANCE, _ADAPTED_TOLERANCE, _ADAPTED_MISSES = 0.02, 0.2, 0.05
 
@@ -28,6 +28,7 @@ class Probe:
     settable: bool  # it starts from a chosen state, and goes on as if it had come there by itself
     hidden_state: bool  # it shows the chosen observation, and does not go on so
     repeatable: bool  # a seed and the actions fix an episode
+    deterministic: bool  # the state and the action fix a step
     independent: bool  # its copies are proved not to disturb each other
     episodes: Samples  # under the policy that probed
     length: int | None  # at which every episode is cut, if one does for all
@@ -60,7 +61,9 @@ def probe(simulator: Simulator, policy: Policy, steps: int = STEPS) -> Probe:
         episodes = simulator.episodes(policy, max(1, min(_CLOCKED_EPISODES, steps // limited)), rng, most=limited)
         seconds = (time.perf_counter() - began) / np.bincount(episodes.episode).max() / 100
         deadline = find_deadline(episodes, layout, simulator.horizon)
-        return Probe(True, False, True, True, episodes, simulator.horizon, True, deadline, seconds, len(episodes))
+        return Probe(
+            True, False, True, False, True, episodes, simulator.horizon, True, deadline, seconds, len(episodes)
+        )
 
     before, played, times = simulator.attempts, list[_Played](), list[float]()
     while (left := steps - len(times)) > 0 or len(played) < 2:
@@ -80,11 +83,13 @@ def probe(simulator: Simulator, policy: Policy, steps: int = STEPS) -> Probe:
     hidden = faithful is False and simulator.setter is None
     # The median shrugs off a busy moment, and the mean of the faster steps still counts the costlier kinds of step.
     seconds = float(np.minimum(times, 3 * np.median(times)).mean())
+    deterministic = bool(faithful and repeatable and _without_luck(simulator, played))
     spent = simulator.attempts - before + len(played[0].steps) * independent
     cut = {len(one.steps) for one in played if one.truncated}
     length = simulator.horizon or (cut.pop() if len(cut) == 1 and len(played) > 2 else None)
     cheap = bool(faithful and not clips(simulator.env) and np.median(setting) < _CHEAP_RESET + seconds / 2)
-    return Probe(bool(faithful), hidden, repeatable, independent, episodes, length, cheap, deadline, seconds, spent)
+    kinds = bool(faithful), hidden, repeatable, deterministic, independent
+    return Probe(*kinds, episodes, length, cheap, deadline, seconds, spent)
 
 
 def replay(simulator: Simulator, seed: int, actions: np.ndarray, beside: Simulator | None = None) -> Samples:
@@ -129,6 +134,15 @@ def _repeats(simulator: Simulator, played: list[_Played], beside: Simulator | No
         if not (np.array_equal(once.next_states, again.next_states) and np.array_equal(once.rewards, again.rewards)):
             return False
     return True
+
+
+def _without_luck(simulator: Simulator, played: list[_Played]) -> bool:
+    """Whether no step drew from the environment's generator, and other seeds give the same steps."""
+    if any(state != one.generators[0] for one in played for state in one.generators):
+        return False
+    steps = stacked(played[0].steps)[: _LUCKLESS_STEPS // 2]
+    first, second = (simulator.sample(steps.states, steps.actions, np.random.default_rng(n), False) for n in range(2))
+    return np.array_equal(first.rewards, second.rewards) and np.array_equal(first.next_states, second.next_states)
 
 
 def _faithful(

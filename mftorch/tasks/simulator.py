@@ -3,15 +3,18 @@
 from collections.abc import Callable, Sequence
 from copy import copy
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import gymnasium as gym
 import numpy as np
+from numpy.typing import ArrayLike
 
 from mftorch.data.samples import Samples
 from mftorch.errors import InputError
-from mftorch.tasks.adapters import Setter, setter_suffices, state_setter
-from mftorch.tasks.system import Result, System, reset_seed
+from mftorch.tasks.adapters import Setter, as_shown, clipped_speeds, setter_suffices, state_setter
+from mftorch.tasks.batch_env import as_batch
+from mftorch.tasks.parameters import Parameters
+from mftorch.tasks.system import Result, System, make_env, reset_seed
 
 
 class Simulator(System):
@@ -19,16 +22,49 @@ class Simulator(System):
 
     real = False
 
-    def __init__(self, env: gym.Env, *shared: Any, factory: Callable[[], gym.Env] | None = None):
+    def __init__(
+        self,
+        env: gym.Env,
+        *shared: Any,
+        factory: Callable[[], gym.Env] | None = None,
+        parameters: Parameters | None = None,
+    ):
         super().__init__(env, *shared)
-        self.factory = factory
+        self.factory, self.parameters = factory, parameters
+        self.draws: np.ndarray | None = None  # (K, P) values of the parameters, which the copies have in turn
         self.copies = [self]
+        self._variants: list[Simulator] = []
+
+    def variant(self, draws: np.ndarray) -> Self:
+        """The simulator with other values of its parameters. It is closed with this one, if not before."""
+        other = copy(self)
+        other.copies, other._variants = [], []
+        other.retune(draws)
+        self._variants = [*(variant for variant in self._variants if variant.copies), other]
+        return other
+
+    def retune(self, draws: ArrayLike) -> None:
+        self._close_copies()
+        self.draws = np.asarray(draws)
+        self.env = self._made(0)
+        self.batch, self.copies = as_batch(self.env), [self]
+
+    def _made(self, number: int) -> gym.Env:
+        """The environment of the numbered copy."""
+        if self.parameters is None or self.draws is None:
+            assert self.factory is not None
+            return self.factory()
+        return make_env(self.parameters.maker(self.draws[number % len(self.draws)]), self.role)
 
     def starts(self, count: int, rng: np.random.Generator) -> np.ndarray:
         return self.batch.starts(count, rng) if self.batch else np.array([self.reset(rng) for _ in range(count)])
 
     def sample(self, states: np.ndarray, actions: np.ndarray, rng: np.random.Generator, exact: bool = True) -> Samples:
-        """One step from each state. Unless `exact`, the simulator may start from the nearest state that it has."""
+        """One step from each state.
+
+        Unless `exact`, the steps carry episodes on. The simulator may then start from the nearest state that it has,
+        and gives the next states in full, where its observations would have been clipped as `shown` clips them.
+        """
         if self.batch:
             return self.step_batch(states, actions, rng)
         results = self.steps_from(states, actions, reset_seed(rng), exact)
@@ -45,7 +81,16 @@ class Simulator(System):
             else:
                 self.restart_from(state, None if results else seed, exact, wanted)
             results.append(self.step(action, "a step from a chosen state"))
+            if not exact and self._speeds:
+                results[-1][0][self._speeds] = inner.data.qvel  # type: ignore[attr-defined]
         return results
+
+    def shown(self, states: np.ndarray) -> np.ndarray:
+        return as_shown(states, self._speeds)
+
+    def clipped(self, states: np.ndarray) -> np.ndarray:
+        """(N, D) the entries of observations that lie at such a limit, and so do not tell how far the state went."""
+        return (self.shown(2 * states) == states) & (states != 0)
 
     def restart_from(self, state: np.ndarray, seed: int | None, exact: bool = True, wanted: Any = None) -> np.ndarray:
         """`wanted` is the observation of `state`. A reset that obeys that option prevails, and an adapter only steps in
@@ -72,14 +117,14 @@ class Simulator(System):
         """Try to hold `count` environments, and return how many there are. A factory may allow fewer."""
         while self.factory is not None and len(self.copies) < count:
             try:
-                env = self.factory()
+                env = self._made(len(self.copies))
             except Exception:
                 env = self.env
             if any(env.unwrapped is other.env.unwrapped for other in self.copies):
                 self.factory = None
             else:
                 self.copies.append(twin := copy(self))
-                twin.env = env
+                twin.env, twin.batch = env, as_batch(env)
         return min(count, len(self.copies))
 
     def on_copies(self, method: str, jobs: Sequence[tuple[int, tuple[Any, ...]]]) -> list[Any]:
@@ -93,13 +138,22 @@ class Simulator(System):
         return noted
 
     def close(self) -> None:
-        while len(self.copies) > 1:
+        for variant in self._variants:
+            variant.close()
+        self._close_copies()
+        self.copies = [self] * (self.draws is None)  # the task's own may be used again
+
+    def _close_copies(self) -> None:
+        while self.copies:
             self.copies.pop().env.close()
-        super().close()
 
     @cached_property
     def setter(self) -> Setter | None:
         return state_setter(self.env)
+
+    @cached_property
+    def _speeds(self) -> slice | None:
+        return clipped_speeds(self.env)
 
     @cached_property
     def _setter_suffices(self) -> bool:

@@ -22,6 +22,8 @@ from mftorch.tasks.encoding import encode_transitions, require_same_actions, req
 from mftorch.tasks.masks import ReportedMasks
 from mftorch.tasks.observations import ObservationCodec, Periodic
 from mftorch.tasks.parallel import ParallelSimulator
+from mftorch.tasks.parameters import Declared, Parameters, Ranges
+from mftorch.tasks.reward import KnownReward
 from mftorch.tasks.simulator import Simulator
 from mftorch.tasks.sources import Rollout, Sources, named_sources
 from mftorch.tasks.spaces import infer_actions, infer_observation_space
@@ -41,6 +43,9 @@ class Task:
         low: A simulator in the same forms or as a vector environment, or a list of them.
         sources: Transitions, files, Rollouts or environments; a dict gives them names.
         target: Transitions of the expensive system that already exist, or their file.
+        parameters: The range (least, most) in which to calibrate each of these arguments of a simulator's or a
+            source's factory. Its own defaults are the nominal values.
+        reward: `reward(observation, action, next_observation)`, where that is known. It pays every cheap step.
         gamma: The discount; by default 0.99, or 0.995 with continuous actions.
         state_map: Takes a high-fidelity observation to the simulator's.
         action_levels: A grid for Box actions: a number of levels, a list, or one list a dimension. Without one
@@ -64,6 +69,8 @@ class Task:
         sources: Sources | None = None,
         *,
         target: Transitions | str | PathLike[str] | None = None,
+        parameters: Ranges | None = None,
+        reward: Callable[[Any, Any, Any], float] | None = None,
         gamma: float | None = None,
         state_map: Callable[[Any], Any] | None = None,
         action_levels: Levels | None = None,
@@ -86,7 +93,12 @@ class Task:
         for name, function in (("state_map", state_map), ("action_mask", action_mask)):
             if function is not None and not callable(function):
                 raise InputError(f"{name} must be a function of one observation, not {type(function).__name__}.")
+        if reward is not None and not callable(reward):
+            raise InputError(f"reward must be a function, not {reward!r}. In a config, write it as module:function.")
+        if reward is not None and state_map is not None:
+            raise InputError("reward takes real observations, so it cannot pay a simulator behind a state_map.")
         self.score, self.state_map, self.action_mask = score, state_map, action_mask
+        declared = Declared(parameters)
 
         given = named_sources(sources)
         target = read_transitions(target) if isinstance(target, str | PathLike) else target
@@ -118,16 +130,19 @@ class Task:
         self.gamma = gamma if gamma is not None else CONTINUOUS_GAMMA if self.actions.continuous else GAMMA
         self.layout = self.observations.layout
         self.masks = self._masks(self.observations)
+        self.reward = None if reward is None else KnownReward(reward, self.observations, self.actions)
 
         self.high = None
         if env is not None:
             require_same_actions(env.action_space, self.actions, "The high-fidelity environment")
             shared = (self.observations, self.actions, self.horizon, self.masks)
             self.high = System(env, "The high-fidelity environment", *shared)
-        self.simulators = self._simulators([] if low is None else low if isinstance(low, list | tuple) else [low])
+        lows = [] if low is None else low if isinstance(low, list | tuple) else [low]
+        self.simulators = self._simulators(lows, declared)
         self.target = Samples.empty(len(self.layout)) if target is None else self.encode(target, "The target")
-        self.sources = {name: self._source(source, f"The source '{name}'") for name, source in given.items()}
-        if self.workers > 1 and not any(isinstance(system, ParallelSimulator) for system in self._cheap_systems()):
+        self.sources = {name: self._source(source, name, declared) for name, source in given.items()}
+        declared.require_all_used()
+        if self.workers > 1 and not any(isinstance(system, ParallelSimulator) for system in self.cheap_systems()):
             raise InputError(
                 f"workers={workers} has nothing to run. Workers step simulators and sources that are ordinary "
                 "Gymnasium environments: not the high-fidelity one, logs, a vector environment, or a BatchEnv, as the "
@@ -138,6 +153,10 @@ class Task:
         if isinstance(transitions, Transitions) and len(transitions) > MAX_ROWS:
             raise InputError(f"{role}: there are {len(transitions):,} rows; the limit is {MAX_ROWS:,}.")
         return encode_transitions(transitions, self.observations, self.actions, role)
+
+    def paid(self, steps: Samples) -> Samples:
+        """Cheap steps with the known reward, if there is one."""
+        return steps if self.reward is None else self.reward(steps)
 
     @property
     def masked(self) -> bool:
@@ -187,7 +206,7 @@ class Task:
 
     def close(self) -> None:
         """Close the task's environments, and end their worker processes."""
-        for system in filter(None, [*self._cheap_systems(), self.high]):
+        for system in filter(None, [*self.cheap_systems(), self.high]):
             system.close()
 
     def scores(self, episodes: Samples) -> np.ndarray:
@@ -199,30 +218,37 @@ class Task:
             rewards = rewards * (self.gamma ** np.arange(lengths.max(initial=0)))[times]
         return np.bincount(number, rewards) / (lengths if self.score == "mean" else 1)
 
-    def _cheap_systems(self) -> list[Simulator]:
+    def cheap_systems(self) -> list[Simulator]:
         return [*self.simulators, *(source[1] for source in self.sources.values() if isinstance(source, tuple))]
 
-    def _simulators(self, given: Sequence[Any]) -> list[Simulator]:
+    def _simulators(self, given: Sequence[Any], declared: Declared) -> list[Simulator]:
         if self.state_map is not None and not given:
             raise InputError("state_map is given, but there is no simulator (low=).")
         simulators, codec, masks = [], self.observations, self.masks
         for number, low in enumerate(given, 1):
             role = "The simulator" if len(given) == 1 else f"Simulator {number}"
+            if parameters := declared.of(f"simulator_{number}", low):
+                low = parameters.maker(parameters.nominal)
             env = make_env(low, "low")
             if self.state_map is not None and number == 1:
                 facts = env.metadata
                 codec = ObservationCodec(env.observation_space, facts.get("observation_names"), facts.get("periodic"))
                 masks = self._masks(codec)
             advice = " Give a state_map." if self.state_map is None else ""
-            simulators.append(self._cheap(low, env, role, codec, masks, advice))
+            simulators.append(self._cheap(low, env, role, codec, masks, parameters, advice))
         return simulators
 
-    def _source(self, source: Transitions | Rollout, role: str) -> Samples | tuple[Rollout, Simulator]:
+    def _source(
+        self, source: Transitions | Rollout, name: str, declared: Declared
+    ) -> Samples | tuple[Rollout, Simulator]:
+        role = f"The source '{name}'"
         if isinstance(source, Rollout):
             if source.steps > MAX_ROWS:
                 raise InputError(f"{role}: {source.steps:,} steps are asked for; the limit is {MAX_ROWS:,}.")
-            env = make_env(source.env, "the source")
-            return source, self._cheap(source.env, env, role, self.observations, self.masks)
+            parameters = declared.of(name, source.env) if source.whole else None
+            given = parameters.maker(parameters.nominal) if parameters else source.env
+            env = make_env(given, "the source")
+            return source, self._cheap(given, env, role, self.observations, self.masks, parameters)
         if not len(source):
             raise InputError(f"{role} has no rows.")
         return self.encode(source, role)
@@ -237,6 +263,7 @@ class Task:
         role: str,
         codec: ObservationCodec,
         masks: ReportedMasks | None,
+        parameters: Parameters | None,
         advice: str = "",
     ) -> Simulator:
         """`env` was made from `given`."""
@@ -246,7 +273,7 @@ class Task:
         require_same_actions(env.action_space, self.actions, role)
         vector = isinstance(env, FirstCopy)
         factory = None if vector or isinstance(given, gym.Env) else partial(make_env, given, role)
-        local = Simulator(env, role, codec, self.actions, self.horizon, masks, factory=factory)
+        local = Simulator(env, role, codec, self.actions, self.horizon, masks, factory=factory, parameters=parameters)
         return local if self.workers == 1 or local.batch or vector else ParallelSimulator(local, given, self.workers)
 
 

@@ -26,6 +26,13 @@ class Workers:
     def __init__(self, make: Callable[[], Any], count: int, role: str):
         self.make, self.count, self.role = make, count, role
         self._vector: Any = None
+        self._ensured: tuple[Any, ...] = ()
+
+    def ensure(self, method: str, *arguments: Any) -> None:
+        """Have every worker call the method, unless this is what they were last asked to ensure."""
+        if self._vector is None or self._ensured != (method, *arguments):
+            self.map(method, [arguments] * self.count)
+            self._ensured = (method, *arguments)
 
     def map(self, method: str, jobs: Sequence[Job]) -> list[Any]:
         """The method's result for each job. Job `i` is always done by worker `i % count`, in order."""

@@ -10,29 +10,17 @@ from mftorch.errors import InputError
 from mftorch.estimators import control_variates as cv
 from mftorch.estimators.exchangeability import typical_gaps
 from mftorch.estimators.screening import contradictions
-from mftorch.models.calibration import Calibration
-from mftorch.models.outcomes import can_model, screened_steps
-from mftorch.models.scaling import Scaling
+from mftorch.models.calibration import can_calibrate
+from mftorch.models.outcomes import screened_steps
 from mftorch.settings import MFMCSettings
 from mftorch.solvers.refit import action_values, step_values
-from mftorch.solvers.rehearsal import mixture
 from mftorch.solvers.solver import Owner, Problem, Solver, Trained
 from mftorch.tasks.deadline import Deadline
-from mftorch.transfer.low_fidelity import LowFidelity, Move, SimulatorProblem
+from mftorch.transfer.correcting import Corrected, corrected, mismatch
+from mftorch.transfer.identification import check_ranges, identified
+from mftorch.transfer.low_fidelity import LowFidelity, SimulatorProblem
 from mftorch.transfer.pairing import By, Pairing, pair
 from mftorch.transfer.transfer import Transfer
-from mftorch.worlds.world import MarkovWorld, Repaid, World
-
-_STARTS, _FEW_LEVELS = 200, 0.05
-
-
-class Calibrated(NamedTuple):
-    """A simulator as it stands in this round. All states are its own."""
-
-    low: LowFidelity
-    pairing: Pairing  # with its draws moved
-    move: Move | None  # None where it is used as it is
-    mismatch: float  # how badly its uncalibrated draws predict the real steps
 
 
 class Residuals(NamedTuple):
@@ -44,13 +32,17 @@ class Residuals(NamedTuple):
 class CalibratedProblem(SimulatorProblem):
     """The first of the `simulators` is the world, and each gives a control variate."""
 
-    def __init__(self, simulators: list[Calibrated], solver: Solver, target: Samples, rng: np.random.Generator):
+    def __init__(self, simulators: list[Corrected], solver: Solver, target: Samples, rng: np.random.Generator):
         best, self.simulators = simulators[0], simulators
         self.agrees, plain = best.pairing.agrees, best.low.problem(solver, target)
         if best.move is None:
             super().__init__(best.low, solver, target, copy, best.low.world, plain.name)
         else:
-            super().__init__(best.low, solver, target, best.move, _world(best, target, rng), None)
+            super().__init__(best.low, solver, target, best.move, best.world(target, rng), None)
+
+    def exploited(self, policy: Trained) -> bool:
+        low, pairing, move = self.simulators[0]
+        return move is not None and pairing.model is not None and low.exploited(pairing.model.steps[0], policy)
 
     def residuals(self, policy: Trained, points: np.ndarray) -> Residuals:
         """Of the last N real steps, by the values of `policy`. `points` are their standardised real states, in which
@@ -61,7 +53,7 @@ class CalibratedProblem(SimulatorProblem):
         if domain.actions.continuous:
             points, groups = np.c_[points, domain.actions.coordinates(groups)], np.zeros(count, int)
         columns, trust, biases = [], [], []
-        for _, pairing, _, _ in self.simulators:
+        for _, pairing, _ in self.simulators:
             draws = pairing.draws[-count * (len(pairing.draws) // len(self.target)) :]
             drawn = step_values(policy, draws, domain).reshape(count, -1)
             if whole := pairing.by in (By.SEED, By.REPLAY):
@@ -86,6 +78,8 @@ class Simulating(Transfer):
 
     def prepare(self) -> None:
         for low in self.lows:
+            if not len(low.cover):
+                check_ranges(low)
             low.start(self.solver, np.random.default_rng(self.learner.seed))
 
     def fit(self, target: Samples, rng: np.random.Generator) -> Problem | None:
@@ -95,6 +89,10 @@ class Simulating(Transfer):
         """A solver that plays starts in the simulator as it is, even if real samples were there from the start."""
         if self.lows and self.solver.plays and self.solver.policy is None:
             self.solver.improve(self.lows[0].problem(self.solver, target[:0]), rng)
+
+    def identified(self, target: Samples, rng: np.random.Generator) -> list[LowFidelity]:
+        """The simulators, with their parameters fitted to the real steps."""
+        return [identified(low, self.solver, target, rng.spawn(1)[0]) for low in self.lows]
 
     def deadlines(self) -> list[Deadline]:
         return [low.probe.deadline for low in self.lows if low.probe.deadline is not None]
@@ -121,20 +119,22 @@ class Calibrating(Simulating):
             return super().fit(target, rng)
         self.pretrain(target, rng.spawn(1)[0])
         # Each use has a stream of its own, so that a round is the same whatever an interrupted one had got done.
-        pairings = [pair(low, self.solver, target, self.settings.draws, rng.spawn(1)[0]) for low in self.lows]
-        heard = np.array([self._screen(*both, target, rng) for both in zip(self.lows, pairings, strict=True)])
-        self.learner.put_aside([low.name for low in self.lows], heard)
-        kept = zip(self.lows, pairings, heard, strict=True)
-        simulators = [self._calibrate(low, pairing, target, kinds[0], rng) for low, pairing, kinds in kept if kinds[1]]
-        simulators.sort(key=lambda simulator: (not simulator.pairing.agrees, simulator.mismatch))
-        if not simulators:
-            return None
-        return CalibratedProblem(simulators, self.solver, target, rng)
+        lows = self.identified(target, rng) if self.settings.calibrate else self.lows
+        pairings = [pair(low, self.solver, target, self.settings.draws, rng.spawn(1)[0]) for low in lows]
+        heard = np.array([self._screen(*both, target, rng) for both in zip(lows, pairings, strict=True)])
+        self.learner.put_aside([low.name for low in lows], heard)
+        kept = [one for one in zip(lows, pairings, heard, strict=True) if one[2][1]]
+        kept.sort(key=lambda one: (not one[1].agrees, mismatch(target, one[1], one[0].space.scaling)))
+        simulators = [
+            corrected(low, pairing, target, kinds[0], rng) if self.settings.calibrate else Corrected(low, pairing, None)
+            for low, pairing, kinds in kept
+        ]
+        return CalibratedProblem(simulators, self.solver, target, rng) if simulators else None
 
     def _screen(self, low: LowFidelity, pairing: Pairing, target: Samples, rng: np.random.Generator) -> np.ndarray:
         """(2,) whether the simulator's rewards, and its transitions, are fit to use."""
         domain, space = self.domain, low.space
-        if pairing.agrees or not can_model(domain.layout) or not (low.probe.settable or low.emulator):
+        if pairing.agrees or not can_calibrate(domain.layout) or not (low.probe.settable or low.emulator):
             return np.ones(2, bool)
         real, taken, states, actions = screened_steps(target, domain.actions)
         if not domain.actions.continuous:
@@ -152,21 +152,6 @@ class Calibrating(Simulating):
         variance = space.outcomes(low.samples).var(0)
         return ~contradictions(outcomes, space.scaling(real.states), taken, others, noise, variance, coordinates)
 
-    def _calibrate(
-        self, low: LowFidelity, pairing: Pairing, target: Samples, rewards: bool, rng: np.random.Generator
-    ) -> Calibrated:
-        """Learn the discrepancy from the steps repeated. Without `rewards`, the simulator's own are ignored."""
-        if pairing.by is By.SEED:
-            return Calibrated(low, pairing, None, np.inf)
-        mismatch = _mismatch(target, pairing.draws, low.space.scaling)
-        if pairing.agrees or not (self.settings.calibrate and can_model(self.domain.layout)):
-            return Calibrated(low, pairing, None, mismatch)
-        real, draws = target[pairing.valid], pairing.draws[pairing.valid.repeat(len(pairing.draws) // len(target))]
-        move = Calibration(
-            low.space, real, draws, Samples.join([low.samples, draws]), copy(low.termination), rewards, rng
-        )
-        return Calibrated(low, pairing._replace(draws=move(pairing.draws)), move, mismatch)
-
     def state_dict(self) -> dict[str, Any]:
         return {"lows": [saved | {"draws": self.settings.draws} for saved in super().state_dict()["lows"]]}
 
@@ -175,56 +160,3 @@ class Calibrating(Simulating):
             if saved["draws"] != self.settings.draws:
                 raise InputError(f"It was saved with draws={saved['draws']}, which cannot change within a run.")
         super().load_state_dict(state)
-
-
-def _world(simulator: Calibrated, target: Samples, rng: np.random.Generator) -> World:
-    """The calibrated simulator, for a solver that plays."""
-    low, move, by = simulator.low, simulator.move, simulator.pairing.by
-    assert move is not None
-    if by is By.REPLAY:
-        return Repaid(low.world, lambda steps: move(steps).rewards)
-    known = np.concatenate([low.samples.states, target.states])
-    levels = {column: np.unique(values) for column, values in enumerate(known.T)}
-    grids = {column: values for column, values in levels.items() if len(values) < _FEW_LEVELS * len(known)}
-    firsts = [low.simulator.starts(_STARTS, rng)] * 3 + [target.first_states]
-
-    def step(states: np.ndarray, actions: np.ndarray, rng: np.random.Generator) -> Samples:
-        if by is By.MODEL:
-            assert low.emulator is not None
-            return move(low.emulator.play(states, actions, rng, 0.0))
-        low.spend(len(states))
-        moved = move(low.simulator.sample(states, actions, rng, exact=False))
-        # A column that only takes a few values is kept to them, since the simulator may know no others.
-        for column, values in grids.items():
-            place = np.interp(moved.next_states[:, column], values, np.arange(len(values)))
-            moved.next_states[:, column] = values[
-                (place + rng.random(len(place))).astype(int).clip(max=len(values) - 1)
-            ]
-        return moved
-
-    def starts(count: int, rng: np.random.Generator) -> np.ndarray:
-        return rng.permutation(mixture(firsts, 4 * count, rng))[:count]
-
-    pool = np.concatenate([known, np.resize(target.states, (len(known) // 2, known.shape[1]))])
-    return MarkovWorld(step, starts, low.probe.length or _longest(low, target), pool)
-
-
-def _longest(low: LowFidelity, target: Samples) -> int:
-    """The length of episodes that the environment cuts by itself, which a step from a chosen state does not show."""
-    return int(max(np.bincount(part.episode).max() for part in (target, low.probe.episodes)))
-
-
-def _mismatch(target: Samples, paired: Samples, scaling: Scaling) -> float:
-    """The squared error of the draws' mean reward and next state, each relative to how much it varies."""
-
-    def outcomes(samples: Samples) -> list[np.ndarray]:
-        change = scaling(samples.next_states) - scaling(samples.states)
-        return [samples.rewards[:, None], samples.terminated[:, None], change]
-
-    rows = min(len(target), 2000)
-    draws = len(paired) // len(target)
-    total = 0.0
-    for real, simulated in zip(outcomes(target[-rows:]), outcomes(paired[-rows * draws :]), strict=True):
-        error = ((real - simulated.reshape(rows, draws, -1).mean(1)) ** 2).mean()
-        total += error / (error + real.var(0).mean() + 1e-100)
-    return total

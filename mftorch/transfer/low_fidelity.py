@@ -13,11 +13,11 @@ from mftorch.errors import MftorchWarning
 from mftorch.models.emulator import Emulator, can_emulate
 from mftorch.models.outcomes import StepSpace, TargetModel
 from mftorch.models.rare_events import marking_rare_events
-from mftorch.models.scaling import Scaling
+from mftorch.models.surrogate import Surrogate
 from mftorch.models.termination import Termination
 from mftorch.solvers.choice import Cost
 from mftorch.solvers.fitted import FittedQ
-from mftorch.solvers.policies import loosely
+from mftorch.solvers.policies import loosely, straying
 from mftorch.solvers.refit import action_values, step_values
 from mftorch.solvers.rehearsal import Trial, compared_actions, walks, with_each_action
 from mftorch.solvers.solver import Batch, Guide, Owner, Problem, Solver, Trained
@@ -30,25 +30,42 @@ from mftorch.tasks.system import Policy
 from mftorch.tasks.vector import FirstCopy
 from mftorch.worlds.rollouts import Lanes, scores
 from mftorch.worlds.simulated import COPIES, simulated_world, takes_turns
-from mftorch.worlds.world import MarkovWorld, World
+from mftorch.worlds.world import MarkovWorld, Repaid, StepFunction, World
 
 Move = Callable[[Samples], Samples]  # toward what the real system would have done
 
 _COVER_STEPS, _MOST_NUMBERS = 10_000, 2_000_000  # beside a solver that plays
 _STAGES = 4  # in which a simulator that cannot be set to a state is covered
 _WALK, _EMULATED_ROWS = 20, 5000
+_SAVED = "cover", "followed", "paired", "strayed"
+_STRAYED_STEPS = 80_000
 _TAPED_ROWS = 64
 _SLOW = 1e-3  # seconds a step, from which a kill must not lose what was sampled
 _CHECKED_EPISODES, _LONGEST_CHECKED = 12, 1000
-_FAITHFUL = 0.2  # of a policy's lead over acting at random, by which the model may misjudge its return
+_FAITHFUL, _EXPLOITED = 0.2, 1.0  # of a policy's lead over acting at random, by which the model may misjudge its return
 
 
 class LowFidelity:
     def __init__(self, learner: Owner, domain: Domain, simulator: Simulator, name: str):
         self.learner, self.domain, self.simulator, self.name = learner, domain, simulator, name
-        self.cover = self.followed = self.paired = Samples.empty(len(domain.layout))
+        self.cover = self.followed = self.paired = self.strayed = Samples.empty(len(domain.layout))
         self.faithful: bool | None = None  # whether the model can stand in for the simulator
         self.probed = False  # so that a resumed run does not count those steps again
+        self._variant: Simulator | None = None
+
+    def variant(self, draws: np.ndarray) -> "LowFidelity":
+        """The simulator with (K, P) other values of its parameters, yet to be covered. It replaces the last such."""
+        if self._variant is not None:
+            self._variant.close()
+        self._variant = self.simulator.variant(draws)
+        other = LowFidelity(self.learner, self.domain, self._variant, self.name)
+        other.probe = self.probe
+        return other
+
+    @property
+    def identity(self) -> str:
+        draws = self.simulator.draws
+        return self.name if draws is None else f"{self.name} {draws[0].tolist()}"
 
     @cached_property
     def probe(self) -> probing.Probe:
@@ -112,6 +129,9 @@ class LowFidelity:
 
     def sample(self, states: np.ndarray, actions: np.ndarray, rng: np.random.Generator) -> Samples:
         """One step from each state."""
+        return self.domain.task.paid(self._sample(states, actions, rng))
+
+    def _sample(self, states: np.ndarray, actions: np.ndarray, rng: np.random.Generator) -> Samples:
         if self.probe.step_seconds < _SLOW:
             self.spend(len(states))
             return self.simulator.sample(states, actions, rng)
@@ -123,7 +143,8 @@ class LowFidelity:
         for number, seed in enumerate(rng.integers(2**62, size=-(-len(states) // _TAPED_ROWS)).tolist()):
             rows = slice(number * _TAPED_ROWS, (number + 1) * _TAPED_ROWS)
             self.spend(len(states[rows]))
-            parts.append(Samples(**tape.get(partial(compute, rows, seed), seed, states[rows], actions[rows])))
+            key = self.identity, seed, states[rows], actions[rows]
+            parts.append(Samples(**tape.get(partial(compute, rows, seed), *key)))
         return Samples.join(parts)
 
     def play(self, policy: Policy, steps: int, rng: np.random.Generator) -> Samples:
@@ -137,20 +158,21 @@ class LowFidelity:
             return {name: values for name, values in played.arrays().items() if name != "behaviour"}
 
         slow = self.probe.step_seconds >= _SLOW
-        return Samples(**(self.learner.progress.tape.get(compute, self.name, seed, steps) if slow else compute()))
+        return Samples(**(self.learner.progress.tape.get(compute, self.identity, seed, steps) if slow else compute()))
 
     @cached_property
     def world(self) -> World:
         pool = self.cover.states if self.probe.settable and len(self.cover) else None
-        return simulated_world(self.simulator, self.probe, pool, self.spend)
+        world, reward = simulated_world(self.simulator, self.probe, pool, self.spend), self.domain.task.reward
+        return world if reward is None else Repaid(world, lambda steps: reward(steps).rewards)
 
     def problem(self, solver: Solver, target: Samples) -> "SimulatorProblem":
         """The simulator as it is."""
-        return SimulatorProblem(self, solver, target, copy, self.world, f"{self.name} {self.domain.deadline}")
+        return SimulatorProblem(self, solver, target, copy, self.world, f"{self.identity} {self.domain.deadline}")
 
     @cached_property
     def space(self) -> StepSpace:
-        return StepSpace(Scaling.of(self.domain.layout, self.samples.states), self.domain.actions, self.learner.device)
+        return StepSpace.of(self.domain.layout, self.samples.states, self.domain.task, self.learner.device)
 
     @cached_property
     def termination(self) -> Termination:
@@ -164,18 +186,44 @@ class LowFidelity:
         model = TargetModel(self.space, samples[rng.permutation(len(samples))[:_EMULATED_ROWS]], rng)
         return Emulator(samples, np.ones(len(samples)), model.forecast(samples), model, self.termination, rng)
 
+    def stray(self, solver: Solver, rng: np.random.Generator) -> None:
+        """Gather the samples of the `surrogate`, once. Steps beyond the declared bounds would only blur its scale."""
+        if solver.policy is not None and not len(self.strayed):
+            layout = self.domain.layout
+            steps = min(_STRAYED_STEPS, max(solver.steps // 8, 100), _MOST_NUMBERS // len(layout))
+            played = Samples.join([self.cover, self.play(straying(self.domain, solver.policy, rng), steps, rng)])
+            inside = ((played.next_states >= layout.low) & (played.next_states <= layout.high)).all(1)
+            self.strayed = played[np.flatnonzero(inside)] if inside.mean() > 0.5 else played
+
+    @cached_property
+    def surrogate(self) -> Surrogate:
+        space = StepSpace.of(self.domain.layout, self.strayed.states, self.domain.task, self.learner.device)
+        return Surrogate(space, self.strayed, np.random.default_rng(0))
+
     def is_faithful(self, policy: Trained | None) -> bool:
         """Whether the model gives a policy the return that the simulator does. A smooth model misses contacts and
         hidden state, and a solver would learn its mistakes. This is decided once."""
         if self.faithful is None and policy is not None:
-            self.faithful = self.emulator is not None and self._compare_returns(self.emulator, policy)
+            self.faithful = self.emulator is not None and not self.misjudges(self.emulated, policy, _FAITHFUL)
         return self.emulator is not None if self.faithful is None else self.faithful
 
-    def _compare_returns(self, emulator: Emulator, policy: Trained) -> bool:
+    def emulated(self, states: np.ndarray, actions: np.ndarray, rng: np.random.Generator) -> Samples:
+        assert self.emulator is not None
+        return self.emulator.play(states, actions, rng, doubt=0.0)
+
+    def exploited(self, model: StepFunction, policy: Trained) -> bool:
+        """Whether a policy that was trained in a model of the simulator lives off its mistakes. The smooth model is
+        then not used again."""
+        if found := self.misjudges(model, policy, _EXPLOITED) > 0:
+            self.faithful = False
+        return found
+
+    def misjudges(self, step: StepFunction, policy: Trained, tolerance: float) -> float:
+        """By how much a model overrates the policy, or 0 if that is within chance and the `tolerance`."""
         domain, rng = self.domain, np.random.default_rng(0)
         starts = self.simulator.starts(_CHECKED_EPISODES, rng)
         longest = min(self.probe.length or max(int(np.bincount(self.samples.episode).max()), 20), _LONGEST_CHECKED)
-        model = MarkovWorld(partial(emulator.play, doubt=0.0), lambda count, _: starts[:count], longest)
+        model = MarkovWorld(step, lambda count, _: starts[:count], longest)
 
         def blind(states: np.ndarray) -> np.ndarray:
             return domain.actions.draw(domain.uniform(states), rng)
@@ -186,14 +234,15 @@ class LowFidelity:
             for world, act in ((self.world, greedy), (model, greedy), (self.world, blind))
         )
         error = ((real.var() + min(modelled.var(), 4 * real.var())) / _CHECKED_EPISODES) ** 0.5
-        return bool(abs(real.mean() - modelled.mean()) <= _FAITHFUL * abs(real.mean() - random.mean()) + 2 * error)
+        excess = float(modelled.mean() - real.mean())
+        return excess * (abs(excess) > tolerance * abs(real.mean() - random.mean()) + 2 * error)
 
     def state_dict(self) -> dict[str, Any]:
-        kept = {name: getattr(self, name).arrays() for name in ("cover", "followed", "paired")}
+        kept = {name: getattr(self, name).arrays() for name in _SAVED}
         return kept | {"faithful": self.faithful, "probed": self.probed}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        for name in state.keys() & {"cover", "followed", "paired"}:
+        for name in state.keys() & _SAVED:
             setattr(self, name, Samples.from_tensors(state[name]))
         self.faithful, self.probed = state.get("faithful"), state.get("probed", True)
 

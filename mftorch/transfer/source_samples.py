@@ -49,7 +49,7 @@ def source_samples(learner: Owner, domain: Domain, skipped: Collection[str] = ()
             if not isinstance(source, Samples):
                 arrays = learner.cache.get(partial(compute, *source), "rollout", name)
                 spent, source = spent + int(arrays.pop("steps")), Samples(**arrays)
-            samples[name] = source
+            samples[name] = learner.task.paid(source)
     return in_own_order(samples), spent
 
 

@@ -120,7 +120,7 @@ class Survey:
             for action in np.flatnonzero(legal.any(0)):
                 asked = rows[legal[:, action]]
                 drawn = self.simulator.sample(asked, np.full(len(asked), action), np.random.default_rng(seed))
-                parts.append(self._rows(drawn))
+                parts.append(self._rows(self.low.domain.task.paid(drawn)))
         return Tally.chain(parts)
 
     def _rows(self, samples: Samples) -> Tally:

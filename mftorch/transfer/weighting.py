@@ -15,10 +15,11 @@ from mftorch.models.source_models import Source, SourceModels
 from mftorch.settings import IWFQISettings, MFMCSettings
 from mftorch.solvers.solver import Owner, Problem, Solver
 from mftorch.tasks.deadline import Deadline, find_deadline
-from mftorch.transfer.calibrating import Simulating
+from mftorch.transfer.calibrating import CalibratedProblem, Simulating
+from mftorch.transfer.correcting import Corrected, corrected, mismatch
 from mftorch.transfer.low_fidelity import LowFidelity
 from mftorch.transfer.modelling import Modelling
-from mftorch.transfer.pairing import pair
+from mftorch.transfer.pairing import Pairing, pair
 from mftorch.transfer.source_report import Transferred, source_report
 from mftorch.transfer.source_samples import in_own_order, source_samples
 
@@ -51,9 +52,8 @@ class Weighting(Modelling):
     def models(self) -> SourceModels:
         if self._models is None:
             samples = self.samples
-            self._models = SourceModels(
-                self.step_space(Samples.join(list(samples.values()))), samples, self.learner.cache
-            )
+            space = self.step_space(Samples.join(list(samples.values())))
+            self._models = SourceModels(space, samples, self.learner.cache)
         return self._models
 
     @property
@@ -67,9 +67,12 @@ class Weighting(Modelling):
             played = self.lows and (solver.plays or len(given) == 2 or not can_model(self.domain.layout))
             return self.simulating.fit(target, rng) if played else self.as_real(Samples.join(given), target, rng)
         self.simulating.pretrain(target, rng.spawn(1)[0])
-        agreeing = [low for low in self.lows if pair(low, solver, target, MFMCSettings.draws, rng.spawn(1)[0]).agrees]
+        if self.settings.correct and any(low.simulator.parameters for low in self.lows):
+            self.lows, self._models = self.simulating.identified(target, rng), None
+        pairings = {low: pair(low, solver, target, MFMCSettings.draws, rng.spawn(1)[0]) for low in self.lows}
+        agreeing = [low for low in self.lows if pairings[low].agrees]
         if not can_model(self.domain.layout):
-            return self._unchanged(agreeing, self.lows, target)
+            return self._played_in(agreeing or self.lows, pairings, target, rng)
         if solver.plays and any(not len(low.followed) for low in self.lows) and solver.policy is not None:
             self._models = None
         for low, stream in zip(self.lows, rng.spawn(len(self.lows)), strict=True):
@@ -92,16 +95,28 @@ class Weighting(Modelling):
         agreeing = [low for low in agreeing if share[low.name] > 0]
         whole = {source.name for source, kinds in zip(models.sources, heard, strict=True) if kinds.all()}
         lows = sorted((low for low in self.lows if low.name in whole), key=lambda low: -share[low.name])
-        if agreeing or (solver.plays and lows and not lows[0].is_faithful(solver.policy)):
-            return self._unchanged(agreeing, lows, target)
+        if agreeing:
+            return self._played_in(agreeing, pairings, target, rng)
+        if solver.plays and lows:
+            leads = share[lows[0].name] >= max(learner.metrics[f"weights/share/{one.name}"] for one in models.sources)
+            if (leads and lows[0].probe.settable and self.settings.correct) or not lows[0].is_faithful(solver.policy):
+                problem = self._played_in(lows, pairings, target, rng)
+                if lows[0].probe.settable and not problem.uncorrected:
+                    problem.samples, problem.weights = samples, weights
+                return problem
         if not self.wants_model(samples):
             return Problem(samples, weights)
         return self.modelled(Emulator(samples, weights, forecast, model, models.termination, rng), target)
 
-    def _unchanged(self, agreeing: list[LowFidelity], lows: list[LowFidelity], target: Samples) -> Problem:
-        """A source as it is. Unless it agrees with the real steps, their returns have to correct its solution."""
-        problem = (agreeing or lows)[0].problem(self.solver, target)
-        problem.uncorrected = not agreeing
+    def _played_in(
+        self, lows: list[LowFidelity], pairings: dict[LowFidelity, Pairing], target: Samples, rng: np.random.Generator
+    ) -> Problem:
+        """The closest of these sources, corrected. Where it cannot be, the real returns must correct its solution."""
+        low = min(lows, key=lambda low: mismatch(target, pairings[low], low.space.scaling))
+        best = Corrected(low, pairings[low], None)
+        best = corrected(low, best.pairing, target, True, rng) if self.settings.correct else best
+        problem = CalibratedProblem([best], self.solver, target, rng)
+        problem.uncorrected = best.move is None and not problem.agrees
         return problem
 
     def pool(self, target: Samples, model: TargetModel, heard: np.ndarray) -> tuple[Samples, np.ndarray, Forecast]:
@@ -157,6 +172,8 @@ class Weighting(Modelling):
         """A sample keeps its own reward as far as its reward weight goes. The target's model gives the rest,
         within what the target has paid."""
         samples, kept = part.samples, part.weights[:, 0].clip(max=1)
+        if self.domain.task.reward is not None:
+            return samples
         modelled = self.models().termination.believable(part.forecast.mean[:, 0], samples.terminated)
         # The model knows nothing of what rare events bring.
         kept = np.where(ordinary_steps(samples) | (kept.max() == 0), kept, 1)

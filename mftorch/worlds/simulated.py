@@ -1,6 +1,7 @@
 """A simulator as a world: copies of its environment, a vector environment, or its batched equations."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from mftorch.tasks.probe import Probe
 from mftorch.tasks.simulator import Simulator
 from mftorch.tasks.system import Result, reset_seed
 from mftorch.tasks.vector import FirstCopy
-from mftorch.worlds.world import MarkovWorld, Moves, World
+from mftorch.worlds.world import MarkovWorld, Moves, StepFunction, World
 
 Spend = Callable[[int], None]  # is told of each simulator step
 
@@ -28,15 +29,23 @@ def takes_turns(simulator: Simulator, probe: Probe) -> bool:
 
 def simulated_world(simulator: Simulator, probe: Probe, pool: np.ndarray | None, spend: Spend) -> World:
     if simulator.batch is not None or takes_turns(simulator, probe):
-
-        def step(states: np.ndarray, actions: np.ndarray, rng: np.random.Generator) -> Samples:
-            spend(len(states))
-            return simulator.sample(states, actions, rng, exact=False)
-
-        return MarkovWorld(step, simulator.starts, probe.length, pool, simulator.batch is not None)
+        step, *rivals = steps_from_states(simulator, spend)
+        return MarkovWorld(step, simulator.starts, probe.length, pool, simulator.batch is not None, rivals=rivals)
     if isinstance(simulator.env, FirstCopy):
         return VectorWorld(simulator, simulator.env, spend)
     return CopiesWorld(simulator, probe, pool, spend)
+
+
+def steps_from_states(simulator: Simulator, spend: Spend) -> list[StepFunction]:
+    """The simulator's step from chosen states: one for each draw of its parameters, where copies can hold those."""
+
+    def step(copy: Simulator, states: np.ndarray, actions: np.ndarray, rng: np.random.Generator) -> Samples:
+        spend(len(states))
+        return copy.sample(states, actions, rng, exact=False)
+
+    one = simulator.draws is None or isinstance(simulator, ParallelSimulator)
+    count = 1 if one else simulator.make_copies(len(simulator.draws))  # type: ignore[arg-type]
+    return [partial(step, copy) for copy in simulator.copies[:count]]
 
 
 def _moves(results: list[Result], void: np.ndarray | None = None) -> Moves:

@@ -1,7 +1,7 @@
 """The interface of a world, and the kind whose steps are a function of the state."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -56,6 +56,7 @@ class MarkovWorld(World):
     pool: np.ndarray | None = None
     batched: bool = False
     width: int = 128
+    rivals: Sequence[StepFunction] = ()  # equations that are as plausible; the lanes have each in turn
 
     def lanes(self, most: int) -> int:
         return min(most, self.width)
@@ -64,8 +65,18 @@ class MarkovWorld(World):
         return self.starts(len(lanes), rng)
 
     def step(self, lanes: np.ndarray, states: np.ndarray, actions: np.ndarray, rng: np.random.Generator) -> Moves:
-        steps, none = self.function(states, actions, rng), np.zeros(len(states), bool)
-        return Moves(steps.next_states, steps.rewards, steps.terminated > 0.5, none, none)
+        steps, none = self.advance(lanes, states, actions, rng), np.zeros(len(states), bool)
+        chances = steps.terminated
+        ended = chances > (rng.random(len(chances)) if (chances % 1).any() else 0.5)
+        return Moves(steps.next_states, steps.rewards, ended, none, none)
+
+    def advance(self, lanes: np.ndarray, states: np.ndarray, actions: np.ndarray, rng: np.random.Generator) -> Samples:
+        if not self.rivals:
+            return self.function(states, actions, rng)
+        functions = [self.function, *self.rivals]
+        turns = lanes % len(functions)
+        parts = [functions[turn](states[turns == turn], actions[turns == turn], rng) for turn in np.unique(turns)]
+        return Samples.join(parts)[turns.argsort(kind="stable").argsort()]
 
 
 @dataclass
@@ -76,13 +87,18 @@ class Repaid(World):
     rewards: Callable[[Samples], np.ndarray]
 
     def __post_init__(self) -> None:
-        self.horizon = self.world.horizon
+        world = self.world
+        self.horizon, self.pool, self.batched = world.horizon, world.pool, world.batched
+        self.seeded_lanes = world.seeded_lanes
 
     def lanes(self, most: int) -> int:
         return self.world.lanes(most)
 
     def reset(self, lanes: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         return self.world.reset(lanes, rng)
+
+    def reset_to(self, lanes: np.ndarray, states: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        return self.world.reset_to(lanes, states, rng)
 
     def step(self, lanes: np.ndarray, states: np.ndarray, actions: np.ndarray, rng: np.random.Generator) -> Moves:
         moves = self.world.step(lanes, states, actions, rng)

@@ -1,0 +1,75 @@
+"""Robust non-linear least squares on the unit cube, with a covariance that does not trust the model."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from scipy import stats
+from scipy.optimize import least_squares
+
+Errors = Callable[[np.ndarray], np.ndarray]  # a (P,) point to (W, L, B) errors, with NaN wherever there is no row
+
+PRIOR_SPREAD = 12**-0.5  # that of a uniform draw from the range
+_PASSES, _EVALUATIONS = 3, 8
+_KNEE = 2.0  # errors count quadratically up to this many times their usual size, and linearly beyond
+_FINE_STEP, _COARSE_STEP = 1e-3, 0.04  # of the finite differences
+
+
+class Fit(NamedTuple):
+    point: np.ndarray
+    covariance: np.ndarray
+    groups: int  # independent groups of errors
+    errors: np.ndarray  # (W, L, B) what is left, in units of each column's usual error
+
+    def intervals(self, level: float = 0.95) -> np.ndarray:
+        """(2, P) the least and the most that each coordinate may be."""
+        reach = stats.t.ppf(0.5 + level / 2, max(self.groups - 1, 1)) * np.diag(self.covariance) ** 0.5
+        return np.array([self.point - reach, self.point + reach]).clip(0, 1)
+
+    def draws(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        """(count, P) the point, and then others that are as plausible."""
+        drawn = rng.multivariate_normal(self.point, self.covariance, 100 * count, method="eigh", check_valid="ignore")
+        inside_first = np.argsort(((drawn < 0) | (drawn > 1)).any(1), kind="stable")
+        return np.r_[[self.point], drawn[inside_first[: count - 1]].clip(0, 1)]
+
+
+def robust_fit(errors: Errors, start: np.ndarray, prior: np.ndarray, floor: np.ndarray, smooth: bool) -> Fit:
+    """The point with the least errors, by SciPy's trust-region method under a pseudo-Huber loss.
+
+    Each column is measured by its own median error, but by no less than its `floor`. That is found again between
+    passes, so a model that can be exact gets there in spite of outliers. A weak pull toward `prior` decides what the
+    errors do not. Unless they are `smooth` in the point, they are differenced coarsely and on both sides.
+    """
+    point, left = start, errors(start)
+    rows = ~np.isnan(left[..., 0])
+
+    def residuals(shifted: np.ndarray) -> np.ndarray:
+        return np.r_[(errors(shifted - 1)[rows] / scale).ravel(), (shifted - 1 - prior) / PRIOR_SPREAD]
+
+    scale = np.full(len(floor), np.inf)
+    for _ in range(_PASSES):
+        usual = np.abs(left[rows])
+        usual = np.maximum(1.48 * np.median(usual, 0) if smooth else np.sqrt(np.mean(usual**2, 0)), floor)
+        if (usual > 0.7 * scale).all():
+            break
+        scale = usual
+        # SciPy's differences are relative to the point, so it is kept away from 0.
+        options = {"diff_step": _FINE_STEP if smooth else _COARSE_STEP, "jac": "2-point" if smooth else "3-point"}
+        options |= {"loss": "soft_l1", "f_scale": _KNEE, "max_nfev": _EVALUATIONS, "ftol": 1e-3, "xtol": 1e-5}
+        found = least_squares(residuals, 1 + point, bounds=(1, 2), **options)
+        point, left = found.x - 1, np.full_like(left, np.nan)
+        left[rows] = found.fun[: -len(point)].reshape(-1, len(scale)) * scale
+
+    # SciPy has scaled the slopes by the root of the loss's curvature, which is 1 / stretch**3.
+    stretch = np.sqrt(1 + (found.fun / _KNEE) ** 2)
+    pulls, inverse = found.jac * (found.fun * stretch**0.5)[:, None], np.linalg.inv(found.jac.T @ found.jac)
+    if not smooth:  # noise in the loss stops the search early, but leaves its gradient true on average
+        point = (point - inverse @ pulls.sum(0)).clip(0, 1)
+    groups = np.nonzero(rows)[0].repeat(len(scale))
+    sums = np.stack([np.bincount(groups, column) for column in pulls[: -len(point)].T], 1)
+    count = int(rows.any(1).sum())
+    meat = sums.T @ sums * count / max(count - len(point), 1) + np.eye(len(point)) / PRIOR_SPREAD**2
+    covariance = inverse @ meat @ inverse
+    # A few groups can agree by luck, so no variance falls below that of independent errors.
+    widening = np.sqrt(np.maximum(np.diag(inverse) / np.diag(covariance), 1))
+    return Fit(point, covariance * np.outer(widening, widening), count, left / scale)
