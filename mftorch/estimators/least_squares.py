@@ -10,7 +10,7 @@ from scipy.optimize import least_squares
 Errors = Callable[[np.ndarray], np.ndarray]  # a (P,) point to (W, L, B) errors, with NaN wherever there is no row
 
 PRIOR_SPREAD = 12**-0.5  # that of a uniform draw from the range
-_PASSES, _EVALUATIONS = 3, 8
+_PASSES, _EVALUATIONS, _REFINEMENTS = 3, 8, 2
 _KNEE = 2.0  # errors count quadratically up to this many times their usual size, and linearly beyond
 _FINE_STEP, _COARSE_STEP = 1e-3, 0.04  # of the finite differences
 
@@ -62,7 +62,12 @@ def robust_fit(errors: Errors, start: np.ndarray, prior: np.ndarray, floor: np.n
 
     # SciPy has scaled the slopes by the root of the loss's curvature, which is 1 / stretch**3.
     stretch = np.sqrt(1 + (found.fun / _KNEE) ** 2)
-    pulls, inverse = found.jac * (found.fun * stretch**0.5)[:, None], np.linalg.inv(found.jac.T @ found.jac)
+    slopes, earlier = found.jac, found.jac
+    for _ in range(_REFINEMENTS):
+        least = 0.0 if smooth else _COARSE_STEP
+        earlier, slopes = slopes, _along_axes(residuals, found.x, slopes, least) / stretch[:, None] ** 1.5
+    slopes = slopes if smooth else _without_noise(slopes, earlier)
+    pulls, inverse = slopes * (found.fun * stretch**0.5)[:, None], np.linalg.inv(slopes.T @ slopes)
     if not smooth:  # noise in the loss stops the search early, but leaves its gradient true on average
         point = (point - inverse @ pulls.sum(0)).clip(0, 1)
     groups = np.nonzero(rows)[0].repeat(len(scale))
@@ -73,3 +78,29 @@ def robust_fit(errors: Errors, start: np.ndarray, prior: np.ndarray, floor: np.n
     # A few groups can agree by luck, so no variance falls below that of independent errors.
     widening = np.sqrt(np.maximum(np.diag(inverse) / np.diag(covariance), 1))
     return Fit(point, covariance * np.outer(widening, widening), count, left / scale)
+
+
+def _along_axes(
+    residuals: Callable[[np.ndarray], np.ndarray], shifted: np.ndarray, slopes: np.ndarray, least: float
+) -> np.ndarray:
+    """The slopes again, along the axes of their ellipsoid: a standard error to each side, or the `least` step. Those
+    along single coordinates err a little, which is enough to hide that two coordinates only matter together."""
+    strengths, axes = np.linalg.eigh(slopes.T @ slopes)
+    reach = (axes * (strengths**-0.5).clip(least, PRIOR_SPREAD)).T
+    # A point near a bound moves inward, so that no difference is cut short.
+    room = np.abs(reach)
+    centres = shifted.clip(1 + room, 2 - room)
+    changes = [
+        (residuals(centre + way) - residuals(centre - way)) / 2 for centre, way in zip(centres, reach, strict=True)
+    ]
+    return np.linalg.solve(reach, changes).T
+
+
+def _without_noise(slopes: np.ndarray, again: np.ndarray) -> np.ndarray:
+    """The mean of two measurements of the slopes. Their noise would pass for information, so the errors are taken to
+    be flat along each axis on which the two share no more than chance explains."""
+    count = slopes.shape[1]
+    (first, prior), second = np.split(slopes, [-count]), again[:-count]
+    shared, axes = np.linalg.eigh((first.T @ second + second.T @ first) / 2)
+    real = axes[:, shared > 3 * np.square((first - second) @ axes).sum(0) / 2 / len(first) ** 0.5]
+    return np.r_[(first + second) / 2 @ real @ real.T, prior]

@@ -63,10 +63,7 @@ class Composed(Learner):
         solver, world = self.solver, problem.world
         if not isinstance(solver, Playing) or world is None or self.mapped or self.task.high is None:
             return policy
-        if self.values is not None and problem.exploited(policy):
-            self.progress.say("The new policy only does well in the model of the simulator, and is dropped.")
-            policy = self.values
-        return promotion.chosen(policy, solver, world, rng)
+        return promotion.chosen(policy, solver, world, problem.imitation, rng)
 
     def solve(self, problem: Problem, rng: np.random.Generator) -> Trained:
         """The solver's policy, on the real states. Samples with no world need the solver that reuses them."""

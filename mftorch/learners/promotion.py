@@ -64,8 +64,12 @@ class Promotion:
                 f"The model promised {promise.mean:.5g}, and the real system paid {paid.mean:.5g} over {count}."
             )
 
-    def chosen(self, new: Trained, solver: Playing, world: World, rng: np.random.Generator) -> Trained:
-        """The policy to use. If that is not the `new` one, the learner still collects by that."""
+    def chosen(self, new: Trained, solver: Playing, world: World, imitation: bool, rng: np.random.Generator) -> Trained:
+        """The policy to use. If that is not the `new` one, the learner still collects by that.
+
+        An `imitation` of a simulator has no physics to bound a promise. One beyond what the simulator promised and the
+        real system has paid is therefore taken for a sign of error.
+        """
         learner, seed, number = self.learner, int(rng.integers(2**62)), len(self.learner.history)
 
         def score(policy: Trained) -> Score:
@@ -84,6 +88,9 @@ class Promotion:
                 # Keeping a policy in error only costs a round's delay, so its returns are believed more readily.
                 worths[index] = (expected := score(policy)).mean + surprise(paid, expected, 1)
                 shortfall = max(shortfall, abs(surprise(paid, expected)) * (index == number - 1))
+        if imitation and worths:
+            ceiling = max(rounds[0].get(PROMISE, -np.inf), *(row.get(PAID, -np.inf) for row in rounds))
+            shortfall = max(shortfall, 2 * (promise.mean - ceiling))
         best = max(worths, key=lambda index: (worths[index], index), default=number)
         credit = -shortfall or _SURE * promise.spread * (2 / promise.episodes) ** 0.5
         kept = best < number and worths[best] > promise.mean + credit

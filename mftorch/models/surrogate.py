@@ -112,7 +112,6 @@ class _Reward:
         self.potential = Potential(self.space.scaling.width, *data, training, rng, self.space.device)
         left = steps.rewards - self(steps)
         rest = _Regression(self.inputs(steps), left, training, rng, self.space)
-        print("left", np.abs(left).mean(), np.abs(left - rest(self.inputs(steps))).mean(), self.unit, flush=True)
         self.rest = rest if np.abs(left - rest(self.inputs(steps))).mean() < np.abs(left).mean() / 2 else None
 
     def __call__(self, steps: Samples) -> np.ndarray:

@@ -29,6 +29,7 @@ _CHEAP_FACTOR = 8  # a world whose steps cost next to nothing is given this many
 _SHORTEST_STRETCH = 16  # steps of one lane in a rollout
 _LONGEST_SCORED = 2000  # steps, where episodes have no horizon
 _FINALISTS, _RUN_OFF_SHARE, _CHECK_SHARE = 4, 0.03, 0.04
+_FACTS = "round", "played", "length", "untrained", "restarted"
 _COOLING_STAGES = 36  # while the rate falls, the budget would hold this many stages
 
 
@@ -45,6 +46,7 @@ class Playing(Solver):
     later_steps: ClassVar[int]  # the most that a later round takes
     exploring_starts: ClassVar[float] = 0.0  # their share of the episodes
     twins: ClassVar[int] = 1  # episodes that share a seed
+    restart_loss: ClassVar[float] = math.inf  # a later round that ends having `lost` this much leads to a fresh start
 
     def __init__(self, learner: Owner, domain: Domain, steps: int, adaptive: bool = False):
         super().__init__(learner, domain, steps, adaptive)
@@ -54,6 +56,10 @@ class Playing(Solver):
         self.round: list[int] = []  # which fit that solve belongs to
         self.finalists: list[tuple[int, Trained]] = []  # the best policies so far, by the number of their scoring
         self.played, self.length = 0, 0.0  # the steps of all solves, and the mean length of a scored episode
+        self.untrained, self.restarted = (
+            0.0,
+            False,
+        )  # the first solve's worst score; whether the networks were made again
         with training(learner.seed, self.device):
             self.networks: dict[str, Any] = self.build()
 
@@ -88,6 +94,7 @@ class Playing(Solver):
             total = self.steps if first else min(self.steps, self.later_steps)
             self.schedule = Schedule(int(rng.integers(2**62)), total, self.adaptive or not first, problem.spent * first)
             self.round, self.finalists = now, []
+            self._restart_if_stuck()
         schedule = self.schedule
         try:
             while schedule.spent < schedule.end:
@@ -99,10 +106,24 @@ class Playing(Solver):
         finally:
             learner.progress.close()
         if first:
-            self.steps, self.adaptive = schedule.total, False
+            self.steps, self.adaptive, self.untrained = schedule.total, False, min(schedule.scores)
         self.schedule, self.finalists = None, []
         learner.metrics |= {"solver/return": score, "solver/steps": schedule.spent}
         return policy
+
+    def lost(self, score: float) -> float:
+        """The share of all that has been gained in any round's world which this score falls short of."""
+        best = max((row.get("solver/return", score) for row in self.learner.history), default=score)
+        return (best - score) / (best - self.untrained) if best > self.untrained else 0.0
+
+    def _restart_if_stuck(self) -> None:
+        """Habits that no longer work can hold a policy in a poor optimum (Nikishin et al., 2022). Fresh networks are
+        tried once, since the world may simply pay less. The last policy still competes with theirs."""
+        history = self.learner.history
+        if history and not self.restarted and self.lost(history[-1].get("solver/return", math.inf)) > self.restart_loss:
+            self.inputs, self.scale, self.restarted = Inputs(self.domain.layout, self.device), Scale(), True
+            with training(self.learner.seed + 1, self.device):
+                self.networks = self.build()
 
     def score(self, world: World, policy: Trained, steps: float, seed: int) -> tuple[np.ndarray, int]:
         """The scores of about as many greedy episodes as `steps` steps pay for, and the steps that they took."""
@@ -229,7 +250,7 @@ class Playing(Solver):
             "scale": vars(self.scale),
             "schedule": self.schedule and asdict(self.schedule),
             "finalists": [(number, policy.state_dict()) for number, policy in self.finalists],
-            "facts": {name: getattr(self, name) for name in ("round", "played", "length")},
+            "facts": {name: getattr(self, name) for name in _FACTS},
         }
 
     def load_state_dict(self, state: dict[str, Any], restore: Callable[[dict[str, Any]], Trained]) -> None:
@@ -239,4 +260,4 @@ class Playing(Solver):
         self.inputs.load_state_dict(state["inputs"])
         self.scale, self.schedule = Scale(**state["scale"]), state["schedule"] and Schedule(**state["schedule"])
         self.finalists = [(number, restore(policy)) for number, policy in state["finalists"]]
-        vars(self).update({name: state["facts"][name] for name in ("round", "played", "length")})
+        vars(self).update({name: state["facts"][name] for name in state["facts"].keys() & _FACTS})

@@ -19,7 +19,7 @@ from mftorch.worlds.rollouts import Lanes
 _RATE, _TRACE, _CLIP = 1e-3, 0.95, 0.2
 _EPOCHS, _MINIBATCH = 6, 512
 _LEAST_FIRST_NOISE, _LEAST_LATER_NOISE, _FRESH_NOISE = 0.35, 0.2, 0.45  # standard deviations, in half ranges
-_MUCH_LOST = 0.25  # of the best return that any world has paid
+_MUCH_LOST = 0.25  # of all that was ever gained
 _WIDE_DIMENSIONS = 3  # so many get a first noise of 1. Wide noise on more of them drowns what each one does.
 _ASTRAY = 0.3  # the share of uniform actions while the critic's samples are played
 
@@ -27,7 +27,7 @@ _ASTRAY = 0.3  # the share of uniform actions while the critic's samples are pla
 class PPO(Playing):
     name, title = "ppo", "PPO"
     rows, first_stage, last_stage, least_steps, later_steps = 4096, 8192, 131_072, 20_000, 300_000
-    twins = 2
+    twins, restart_loss = 2, 0.6
 
     def build(self) -> dict[str, nn.Module | Adam]:
         self.actions: Any = self.domain.actions
@@ -41,9 +41,7 @@ class PPO(Playing):
         self.lanes = lanes
         if self.schedule is not None and len(self.schedule.marks) <= 1 and self.policy is not None:
             # A policy that has lost much in a changed world needs other habits, and not only a finer touch.
-            now = self.schedule.scores[0]
-            best = max((row.get("solver/return", now) for row in self.learner.history), default=now)
-            lost = best - now > _MUCH_LOST * abs(best)
+            lost = self.lost(self.schedule.scores[0]) > _MUCH_LOST
             self.log_noise.data.clamp_(min=np.log(min(_FRESH_NOISE, self.first_noise) if lost else _LEAST_LATER_NOISE))
         self.spread = self.log_noise.detach().exp().cpu().numpy()
 

@@ -72,6 +72,7 @@ class Problem:
     spent: int = 0  # steps of the budget that went into covering the world
     partial: bool = False  # the world may have state that its observations leave out
     uncorrected: bool = False  # the world differs from the real system, and no model could correct it
+    imitation: bool = False  # the world is only a model of a simulator
 
     @classmethod
     def of(cls, samples: Samples) -> "Problem":
@@ -87,10 +88,6 @@ class Problem:
     def noise(self, policy: Trained) -> float:
         """The variance of a step's return that the cheap data shows, under this solution."""
         return 0.0
-
-    def exploited(self, policy: Trained) -> bool:
-        """Whether this solution is known to owe its return to the world's mistakes."""
-        return False
 
     def batch(self, guide: Guide, rng: np.random.Generator) -> Batch:
         """For a solver that does not play. A world adds samples where the `guide` leads."""

@@ -39,10 +39,7 @@ class CalibratedProblem(SimulatorProblem):
             super().__init__(best.low, solver, target, copy, best.low.world, plain.name)
         else:
             super().__init__(best.low, solver, target, best.move, best.world(target, rng), None)
-
-    def exploited(self, policy: Trained) -> bool:
-        low, pairing, move = self.simulators[0]
-        return move is not None and pairing.model is not None and low.exploited(pairing.model.steps[0], policy)
+            self.imitation = best.pairing.model is not None
 
     def residuals(self, policy: Trained, points: np.ndarray) -> Residuals:
         """Of the last N real steps, by the values of `policy`. `points` are their standardised real states, in which

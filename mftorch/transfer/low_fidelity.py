@@ -30,7 +30,7 @@ from mftorch.tasks.system import Policy
 from mftorch.tasks.vector import FirstCopy
 from mftorch.worlds.rollouts import Lanes, scores
 from mftorch.worlds.simulated import COPIES, simulated_world, takes_turns
-from mftorch.worlds.world import MarkovWorld, Repaid, StepFunction, World
+from mftorch.worlds.world import MarkovWorld, Repaid, World
 
 Move = Callable[[Samples], Samples]  # toward what the real system would have done
 
@@ -42,7 +42,7 @@ _STRAYED_STEPS = 80_000
 _TAPED_ROWS = 64
 _SLOW = 1e-3  # seconds a step, from which a kill must not lose what was sampled
 _CHECKED_EPISODES, _LONGEST_CHECKED = 12, 1000
-_FAITHFUL, _EXPLOITED = 0.2, 1.0  # of a policy's lead over acting at random, by which the model may misjudge its return
+_FAITHFUL = 0.2  # of a policy's lead over acting at random, by which the model may misjudge its return
 
 
 class LowFidelity:
@@ -204,26 +204,18 @@ class LowFidelity:
         """Whether the model gives a policy the return that the simulator does. A smooth model misses contacts and
         hidden state, and a solver would learn its mistakes. This is decided once."""
         if self.faithful is None and policy is not None:
-            self.faithful = self.emulator is not None and not self.misjudges(self.emulated, policy, _FAITHFUL)
+            self.faithful = self.emulator is not None and self._compare_returns(policy)
         return self.emulator is not None if self.faithful is None else self.faithful
 
     def emulated(self, states: np.ndarray, actions: np.ndarray, rng: np.random.Generator) -> Samples:
         assert self.emulator is not None
         return self.emulator.play(states, actions, rng, doubt=0.0)
 
-    def exploited(self, model: StepFunction, policy: Trained) -> bool:
-        """Whether a policy that was trained in a model of the simulator lives off its mistakes. The smooth model is
-        then not used again."""
-        if found := self.misjudges(model, policy, _EXPLOITED) > 0:
-            self.faithful = False
-        return found
-
-    def misjudges(self, step: StepFunction, policy: Trained, tolerance: float) -> float:
-        """By how much a model overrates the policy, or 0 if that is within chance and the `tolerance`."""
+    def _compare_returns(self, policy: Trained) -> bool:
         domain, rng = self.domain, np.random.default_rng(0)
         starts = self.simulator.starts(_CHECKED_EPISODES, rng)
         longest = min(self.probe.length or max(int(np.bincount(self.samples.episode).max()), 20), _LONGEST_CHECKED)
-        model = MarkovWorld(step, lambda count, _: starts[:count], longest)
+        model = MarkovWorld(self.emulated, lambda count, _: starts[:count], longest)
 
         def blind(states: np.ndarray) -> np.ndarray:
             return domain.actions.draw(domain.uniform(states), rng)
@@ -234,8 +226,8 @@ class LowFidelity:
             for world, act in ((self.world, greedy), (model, greedy), (self.world, blind))
         )
         error = ((real.var() + min(modelled.var(), 4 * real.var())) / _CHECKED_EPISODES) ** 0.5
-        excess = float(modelled.mean() - real.mean())
-        return excess * (abs(excess) > tolerance * abs(real.mean() - random.mean()) + 2 * error)
+        allowed = _FAITHFUL * abs(real.mean() - random.mean()) + 2 * error
+        return bool(abs(modelled.mean() - real.mean()) <= allowed)
 
     def state_dict(self) -> dict[str, Any]:
         kept = {name: getattr(self, name).arrays() for name in _SAVED}

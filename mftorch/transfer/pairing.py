@@ -96,18 +96,13 @@ def _compared(low: LowFidelity, target: Samples, replayed: Samples) -> tuple[boo
 
 
 def _stand_in(low: LowFidelity, solver: Solver, rng: np.random.Generator) -> Stepping | None:
-    """A smooth model, if that is true to the simulator. Otherwise a neural one, which is seldom quite so. It is only
-    worth playing in once the simulator's own policy has been seen to fall short."""
+    """A neural model where the simulator is quick enough to teach one. Else a smooth one, if that is true to it."""
+    layout = low.domain.layout
+    if solver.needs_world and solver.policy is not None and can_calibrate(layout) and not layout.discrete.any():
+        low.stray(solver, rng.spawn(1)[0])
+        return Stepping([low.surrogate.step], low.surrogate.space, low.surrogate.endings, low.strayed)
     low.follow(solver, rng)
-    if low.is_faithful(solver.policy) and low.emulator is not None:
-        return Stepping.of(low, [low.emulated])
-    fallen_short = (
-        min([low.learner.metrics.get(SURPRISE, 0), *(row.get(SURPRISE, 0) for row in low.learner.history)]) < 0
-    )
-    if not (fallen_short and can_calibrate(low.domain.layout)) or low.domain.layout.discrete.any():
-        return None
-    low.stray(solver, rng.spawn(1)[0])
-    return Stepping([low.surrogate.step], low.surrogate.space, low.surrogate.endings, low.strayed)
+    return Stepping.of(low, [low.emulated]) if low.is_faithful(solver.policy) else None
 
 
 def seeds_of_episodes(learner: Owner, target: Samples) -> dict[int, int]:
