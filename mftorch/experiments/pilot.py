@@ -213,7 +213,7 @@ class _Trial:
             real = real[:: 1 + max(len(real) // _MOST_STEPS, real.states.size // _MOST_NUMBERS)]
             draws = low.sample(real.states.repeat(_DRAWS, 0), real.actions.repeat(_DRAWS, 0), rng)
         elif isinstance(learner, Composed) and self.modelled:
-            by, draws, _, agrees, _ = pair(low, learner.solver, real, _DRAWS, rng)
+            by, draws, _, agrees = pair(low, learner.solver, real, _DRAWS, rng)
             if agrees or by is By.SEED:
                 return [] if agrees else None
             draws = draws[np.arange(len(draws)).repeat(_DRAWS * len(real) // len(draws))]

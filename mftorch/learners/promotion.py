@@ -14,11 +14,11 @@ from mftorch.data.samples import Samples
 from mftorch.learners.base import Learner
 from mftorch.solvers.playing import Playing
 from mftorch.solvers.solver import Trained
-from mftorch.transfer.pairing import SURPRISE
+from mftorch.transfer.pairing import INCREDIBLE
 from mftorch.worlds.world import World
 
 PROMISE, PROMISED, PAID, IN_USE = (f"policy/{name}" for name in ("promise", "promised", "paid", "in_use"))
-_LONGEST = "policy/promise_steps"
+SURPRISE, _LONGEST = "policy/surprise", "policy/promise_steps"
 _REMEMBERED = 3  # rounds whose shortfalls count
 _SURE = 2.0  # standard errors, within which a difference is taken for luck
 
@@ -91,6 +91,10 @@ class Promotion:
         if imitation and worths:
             ceiling = max(rounds[0].get(PROMISE, -np.inf), *(row.get(PAID, -np.inf) for row in rounds))
             shortfall = max(shortfall, 2 * (promise.mean - ceiling))
+            if promise.mean - ceiling > ceiling - solver.untrained > 0:
+                learner.progress.say("The model of the simulator promises the impossible, and is not used again.")
+                learner.metrics[INCREDIBLE] = 1.0
+                return self.chosen(learner.values, solver, world, False, rng)
         best = max(worths, key=lambda index: (worths[index], index), default=number)
         credit = -shortfall or _SURE * promise.spread * (2 / promise.episodes) ** 0.5
         kept = best < number and worths[best] > promise.mean + credit

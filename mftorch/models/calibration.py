@@ -7,7 +7,8 @@ import numpy as np
 from mftorch.data.layout import Layout
 from mftorch.data.samples import Samples
 from mftorch.estimators.exchangeability import typical_gaps
-from mftorch.models.outcomes import Endings, StepSpace, ordinary_steps, without_rounding
+from mftorch.models.outcomes import StepSpace, ordinary_steps, without_rounding
+from mftorch.models.termination import Termination
 from mftorch.models.uncertain import Luck, UncertainRegression, folds_of
 
 MOST_COLUMNS = 512  # continuous ones; a state with more is an image, which needs a model of another kind
@@ -20,7 +21,7 @@ def can_calibrate(layout: Layout) -> bool:
 
 class Calibration:
     """`paired` holds the simulator's draws for each row of `target` in turn. `reference` holds any of its steps,
-    and `endings` is their rule. Without `rewards` the simulator's own are ignored. `hidden` (N, D) marks the entries
+    and `termination` is their rule. Without `rewards` the simulator's own are ignored. `hidden` (N, D) marks the entries
     of the real next states that do not show the gap.
 
     The gap is learned from the state, the action and the simulator's own outcome, which tells of contacts and of a
@@ -33,17 +34,19 @@ class Calibration:
         target: Samples,
         paired: Samples,
         reference: Samples,
-        endings: Endings,
+        termination: Termination,
         rewards: bool,
         hidden: np.ndarray,
         rng: np.random.Generator,
     ):
-        self.space, self.endings, self.folds = space, endings, folds_of(len(target))
+        self.space, self.termination, self.folds = space, termination, folds_of(len(target))
         self.flat_reward = None if rewards else target.rewards.mean()
         paired, rows = self._believed(paired), ordinary_steps(target)
         outcomes, usual = space.outcomes(target), space.outcomes(self._believed(reference))
         draws = space.outcomes(paired).reshape(len(target), -1, outcomes.shape[1])
-        comparable = space.outcomes(replace(paired, rewards=endings.comparable(paired, target))).reshape(draws.shape)
+        comparable = space.outcomes(replace(paired, rewards=termination.comparable(paired, target))).reshape(
+            draws.shape
+        )
         gaps = without_rounding(typical_gaps(outcomes, comparable)[rows], outcomes)
         self.centre, self.spread = usual.mean(0), usual.std(0)
         self.steady = draws.var(1).mean(0) < _STEADY * usual.var(0)
@@ -55,7 +58,7 @@ class Calibration:
         inputs = self._features(target, draws.mean(1))[rows]
         self.gap = UncertainRegression(inputs, gaps, weights, self.folds[rows], rng, space.device)
         self._own_noise = comparable[rows].var(1).mean(0) * (draws.shape[1] + 1) / max(draws.shape[1] - 1, 1)
-        endings.observe(target, reference if rewards else reference[:0], rng)
+        termination.observe(target, reference if rewards else reference[:0], rng)
 
     def keep(self, transitions: bool, rng: np.random.Generator) -> None:
         """Settle whether to correct the transitions, and model what is then left beyond the simulator's own noise."""
@@ -67,7 +70,7 @@ class Calibration:
         with this `luck`."""
         samples = self._believed(samples)
         shift = self.gap(self._features(samples, self.space.outcomes(samples)), luck)
-        return self.space.moved(samples, shift, self.endings)
+        return self.space.moved(samples, shift, self.termination)
 
     def _features(self, steps: Samples, outcomes: np.ndarray) -> np.ndarray:
         own = (outcomes - self.centre)[:, self.steady] / self.spread[self.steady]

@@ -5,7 +5,6 @@ Their disagreement shows what the rows leave open, and every row has a member th
 
 from collections.abc import Callable
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 import torch
@@ -21,7 +20,6 @@ MEMBERS = 5
 _RATE, _MINIBATCH = 5e-3, 128
 _LOOKS, _PATIENCE = 20, 4  # at the rows left out; training stops after so many without a gain
 _PENALTIES = np.logspace(-3, 5, 9)
-_POTENTIAL_SCALE = 10  # a potential adds up over many steps
 _LARGEST_INPUT = 6.0  # standard deviations; nothing is extrapolated further
 
 
@@ -107,21 +105,6 @@ class Ensemble:
 
     def _tensor(self, values: np.ndarray) -> Tensor:
         return torch.as_tensor(values, dtype=torch.float32, device=self.device)
-
-
-class Potential(Ensemble):
-    """An input is two states of `columns` numbers side by side, and then an action. The output is a function of the
-    first state, less the same function of the second, plus a function of the action."""
-
-    def __init__(self, columns: int, *others: Any):
-        self.columns = columns
-        super().__init__(*others, linear=False)  # type: ignore[misc]
-
-    def _forward(self, inputs: Tensor) -> Tensor:
-        first, second, action = inputs.tensor_split([self.columns, 2 * self.columns], -1)
-        parts = (first, 0 * first, 0 * action), (second, 0 * first, 0 * action), (0 * first, 0 * first, action)
-        after, before, own = super()._forward(torch.cat([torch.cat(part, -1) for part in parts], -2)).chunk(3, 1)
-        return _POTENTIAL_SCALE * (after - before) + own
 
 
 def _ridges(inputs: np.ndarray, outputs: np.ndarray, weights: np.ndarray, folds: np.ndarray) -> np.ndarray:

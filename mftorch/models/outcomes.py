@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -12,6 +12,7 @@ from mftorch.data.layout import Layout
 from mftorch.data.samples import Samples
 from mftorch.models.gp import GaussianProcess
 from mftorch.models.scaling import Scaling
+from mftorch.models.termination import Termination
 
 # With more continuous columns than this, as in images, a Gaussian process learns nothing in useful time.
 MAX_MODELLED_COLUMNS = 64
@@ -27,16 +28,6 @@ class Forecast(NamedTuple):
     @classmethod
     def join(cls, parts: Sequence["Forecast"]) -> "Forecast":
         return cls(*map(np.concatenate, zip(*parts, strict=True)))
-
-
-class Endings(Protocol):
-    """The rule by which steps end and pay, once they have been moved. `Termination` says what each method does."""
-
-    def observe(self, target: Samples, believed: Samples, rng: np.random.Generator) -> None: ...
-
-    def comparable(self, draws: Samples, target: Samples) -> np.ndarray: ...
-
-    def settled(self, samples: Samples, rewards: np.ndarray, next_states: np.ndarray) -> Samples: ...
 
 
 def can_model(layout: Layout) -> bool:
@@ -64,7 +55,7 @@ class StepSpace:
         layout, rewards = self.scaling.layout, samples.rewards * (self.pay is None)
         return np.c_[rewards, layout.difference(samples.next_states, samples.states)[:, ~layout.discrete]]
 
-    def moved(self, samples: Samples, shift: np.ndarray, termination: Endings, **known: Any) -> Samples:
+    def moved(self, samples: Samples, shift: np.ndarray, termination: Termination, **known: Any) -> Samples:
         """`samples` with `shift` (N, B) added to their outcomes. `known` is for `Termination.settled`."""
         layout = self.scaling.layout
         change = np.zeros_like(samples.states)

@@ -9,7 +9,7 @@ from torch import Tensor
 from mftorch.models.ensemble import MEMBERS, Ensemble
 
 _BLOCKS, _LONGEST_BLOCK = 25, 50  # neighbouring steps are alike, so they are left out together
-LEAST_STEPS, _MOST_STEPS = 300, 5000  # of training, which takes two for each row
+_LEAST_STEPS, _MOST_STEPS = 300, 5000  # of training, which takes two for each row
 _NARROW, _WIDE, _WIDE_ROWS = 48, 128, 1000  # from so many rows on, the wider network is the more accurate
 _WIDEST_LOG = 3.0  # the local size of the errors stays within so many logarithms of their usual one
 
@@ -42,12 +42,11 @@ class UncertainRegression:
         folds: np.ndarray,
         rng: np.random.Generator,
         device: torch.device,
-        most_steps: int = _MOST_STEPS,
     ):
         self.scale, self.device = 1.5 * np.abs(outputs).mean(0), device
         outputs = outputs / np.where(self.scale > 0, self.scale, 1)
         self.steps, self._data = (
-            int(np.clip(2 * len(inputs), LEAST_STEPS, most_steps)),
+            int(np.clip(2 * len(inputs), _LEAST_STEPS, _MOST_STEPS)),
             (inputs, outputs, weights, folds),
         )
         self.mean = Ensemble(*self._data, self.steps, rng, device, width=_WIDE if len(inputs) > _WIDE_ROWS else _NARROW)

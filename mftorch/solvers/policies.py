@@ -11,7 +11,6 @@ from mftorch.tasks.domain import Domain
 from mftorch.tasks.system import Policy
 
 _LOOSENESS = 0.2
-_STRAYING, _STRAY_TAIL, _LONGEST_STRAY = (0.002, 0.1), 1.5, 60  # the lanes' chances a step; the lengths' Zipf law
 
 
 def epsilon_greedy(values: Tensor, epsilon: float) -> Tensor:
@@ -27,24 +26,6 @@ def loosely(domain: Domain, policy: Any) -> Policy:
     if actions.continuous:
         return lambda states: actions.around(policy(states), _LOOSENESS)
     return loosely_greedy(lambda states: domain.modelled_values(states, policy))
-
-
-def straying(domain: Domain, policy: Any, rng: np.random.Generator) -> Policy:
-    """For a fixed number of lanes: the greedy policy, which now and then gives way to one random action for a while.
-    Episodes so end as the policy's own do, but also reach states to which a different system may lead it."""
-    codec = domain.actions
-    held: Any = 0.0
-    left: Any = 0
-
-    def behaviour(states: np.ndarray) -> np.ndarray:
-        nonlocal held, left
-        begins = (left <= 0) & (rng.random(len(states)) < np.geomspace(*_STRAYING, len(states) + 2)[1:-1])
-        held = np.where(begins[:, None], codec.certain(codec.draw(domain.uniform(states), rng)), held)
-        left = np.where(begins, np.minimum(rng.zipf(_STRAY_TAIL, len(states)), _LONGEST_STRAY), left - 1)
-        legal = True if codec.continuous else (held * domain.uniform(states)).any(1)
-        return np.where(((left > 0) & legal)[:, None], held, codec.certain(domain.greedy(states, policy)))
-
-    return behaviour
 
 
 def loosely_greedy(values: Callable[[np.ndarray], np.ndarray]) -> Callable[[np.ndarray], np.ndarray]:

@@ -39,7 +39,7 @@ class CalibratedProblem(SimulatorProblem):
             super().__init__(best.low, solver, target, copy, best.low.world, plain.name)
         else:
             super().__init__(best.low, solver, target, best.move, best.world(target, rng), None)
-            self.imitation = best.pairing.model is not None
+            self.imitation = best.pairing.by is By.MODEL
 
     def residuals(self, policy: Trained, points: np.ndarray) -> Residuals:
         """Of the last N real steps, by the values of `policy`. `points` are their standardised real states, in which

@@ -13,10 +13,10 @@ from mftorch.models.scaling import Scaling
 from mftorch.models.uncertain import Luck
 from mftorch.solvers.rehearsal import mixture
 from mftorch.transfer.low_fidelity import LowFidelity
-from mftorch.transfer.pairing import By, Pairing, Stepping
+from mftorch.transfer.pairing import By, Pairing
 from mftorch.transfer.stretches import Stretches, cut, thinned
 from mftorch.worlds.simulated import steps_from_states
-from mftorch.worlds.world import MarkovWorld, Repaid, World
+from mftorch.worlds.world import MarkovWorld, Repaid, StepFunction, World
 
 _STARTS, _FEW_LEVELS = 200, 0.05
 _CHECKED_LENGTH, _CHECKED_ROWS = 5, 1000
@@ -38,8 +38,7 @@ class Corrected(NamedTuple):
             return low.world
         if self.pairing.by is By.REPLAY:
             return Repaid(low.world, lambda steps: move(steps).rewards)
-        base = _stepping(low, self.pairing)
-        known = np.concatenate([base.samples.states, target.states])
+        known = np.concatenate([low.samples.states, target.states])
         grids = _levels(known)
         firsts = [low.simulator.starts(_STARTS, rng)] * 3 + [target.first_states]
 
@@ -47,7 +46,7 @@ class Corrected(NamedTuple):
             return rng.permutation(mixture(firsts, 4 * count, rng))[:count]
 
         pool = np.concatenate([known, np.resize(target.states, (len(known) // 2, known.shape[1]))])
-        (step, *rivals), horizon = base.steps, low.probe.length or _longest(low, target)
+        (step, *rivals), horizon = _steps(low, self.pairing.by), low.probe.length or _longest(low, target)
         return CorrectedWorld(
             step, starts, horizon, pool, rivals=rivals, move=move, shown=low.simulator.shown, grids=grids
         )
@@ -59,14 +58,14 @@ def corrected(
     """Learn the discrepancy from the steps repeated. Without `rewards`, the simulator's own are ignored."""
     if pairing.by is By.SEED or pairing.agrees or not can_calibrate(low.domain.layout):
         return Corrected(low, pairing, None)
-    base, rows = _stepping(low, pairing), pairing.valid & (np.arange(len(target)) >= len(target) - _MOST_ROWS)
+    rows = pairing.valid & (np.arange(len(target)) >= len(target) - _MOST_ROWS)
     real = replace(target, last=target.last | ~np.roll(rows, -1))[rows]
     draws = pairing.draws[rows.repeat(len(pairing.draws) // len(target))]
     hidden = low.simulator.clipped(draws.next_states).reshape(len(real), -1, len(low.domain.layout)).any(1)
     hidden |= low.simulator.clipped(real.next_states)
-    reference = Samples.join([base.samples, draws])
-    move = Calibration(base.space, real, draws, reference, copy(base.endings), rewards, hidden, rng)
-    move.keep(pairing.by is not By.REPLAY and _earns_its_place(low, base, move, real, rng), rng)
+    reference = Samples.join([low.samples, draws])
+    move = Calibration(low.space, real, draws, reference, copy(low.termination), rewards, hidden, rng)
+    move.keep(pairing.by is not By.REPLAY and _earns_its_place(low, pairing.by, move, real, rng), rng)
     return Corrected(low, pairing._replace(draws=move(pairing.draws)), move)
 
 
@@ -123,8 +122,9 @@ class CorrectedWorld(MarkovWorld):
         return moved
 
 
-def _stepping(low: LowFidelity, pairing: Pairing) -> Stepping:
-    return pairing.model or Stepping.of(low, steps_from_states(low.simulator, low.spend))
+def _steps(low: LowFidelity, by: By) -> list[StepFunction]:
+    """What repeated the real steps: the simulator, under each draw of its parameters, or its model."""
+    return [low.emulated] if by is By.MODEL else steps_from_states(low.simulator, low.spend)
 
 
 def _levels(states: np.ndarray) -> dict[int, np.ndarray]:
@@ -133,15 +133,13 @@ def _levels(states: np.ndarray) -> dict[int, np.ndarray]:
     return {column: values for column, values in found.items() if len(values) < _FEW_LEVELS * len(states)}
 
 
-def _earns_its_place(
-    low: LowFidelity, base: Stepping, move: Calibration, target: Samples, rng: np.random.Generator
-) -> bool:
+def _earns_its_place(low: LowFidelity, by: By, move: Calibration, target: Samples, rng: np.random.Generator) -> bool:
     """Whether the simulator follows real stretches more closely when each step is moved by a member that never saw
     it. A model can be right about single steps and still lead the simulator astray over several."""
     rows = thinned(cut(target, _CHECKED_LENGTH), min(_CHECKED_ROWS, max(len(low.cover) // 10, 50)))
     stretches, step, seed = (
-        Stretches(target, rows, base.space.scaling, low.simulator.shown),
-        base.steps[0],
+        Stretches(target, rows, low.space.scaling, low.simulator.shown),
+        _steps(low, by)[0],
         rng.integers(2**62),
     )
 

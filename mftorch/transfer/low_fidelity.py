@@ -13,11 +13,10 @@ from mftorch.errors import MftorchWarning
 from mftorch.models.emulator import Emulator, can_emulate
 from mftorch.models.outcomes import StepSpace, TargetModel
 from mftorch.models.rare_events import marking_rare_events
-from mftorch.models.surrogate import Surrogate
 from mftorch.models.termination import Termination
 from mftorch.solvers.choice import Cost
 from mftorch.solvers.fitted import FittedQ
-from mftorch.solvers.policies import loosely, straying
+from mftorch.solvers.policies import loosely
 from mftorch.solvers.refit import action_values, step_values
 from mftorch.solvers.rehearsal import Trial, compared_actions, walks, with_each_action
 from mftorch.solvers.solver import Batch, Guide, Owner, Problem, Solver, Trained
@@ -37,8 +36,7 @@ Move = Callable[[Samples], Samples]  # toward what the real system would have do
 _COVER_STEPS, _MOST_NUMBERS = 10_000, 2_000_000  # beside a solver that plays
 _STAGES = 4  # in which a simulator that cannot be set to a state is covered
 _WALK, _EMULATED_ROWS = 20, 5000
-_SAVED = "cover", "followed", "paired", "strayed"
-_STRAYED_STEPS = 80_000
+_SAVED = "cover", "followed", "paired"
 _TAPED_ROWS = 64
 _SLOW = 1e-3  # seconds a step, from which a kill must not lose what was sampled
 _CHECKED_EPISODES, _LONGEST_CHECKED = 12, 1000
@@ -48,7 +46,7 @@ _FAITHFUL = 0.2  # of a policy's lead over acting at random, by which the model 
 class LowFidelity:
     def __init__(self, learner: Owner, domain: Domain, simulator: Simulator, name: str):
         self.learner, self.domain, self.simulator, self.name = learner, domain, simulator, name
-        self.cover = self.followed = self.paired = self.strayed = Samples.empty(len(domain.layout))
+        self.cover = self.followed = self.paired = Samples.empty(len(domain.layout))
         self.faithful: bool | None = None  # whether the model can stand in for the simulator
         self.probed = False  # so that a resumed run does not count those steps again
         self._variant: Simulator | None = None
@@ -185,20 +183,6 @@ class LowFidelity:
             return None
         model = TargetModel(self.space, samples[rng.permutation(len(samples))[:_EMULATED_ROWS]], rng)
         return Emulator(samples, np.ones(len(samples)), model.forecast(samples), model, self.termination, rng)
-
-    def stray(self, solver: Solver, rng: np.random.Generator) -> None:
-        """Gather the samples of the `surrogate`, once. Steps beyond the declared bounds would only blur its scale."""
-        if solver.policy is not None and not len(self.strayed):
-            layout = self.domain.layout
-            steps = min(_STRAYED_STEPS, max(solver.steps // 8, 100), _MOST_NUMBERS // len(layout))
-            played = Samples.join([self.cover, self.play(straying(self.domain, solver.policy, rng), steps, rng)])
-            inside = ((played.next_states >= layout.low) & (played.next_states <= layout.high)).all(1)
-            self.strayed = played[np.flatnonzero(inside)] if inside.mean() > 0.5 else played
-
-    @cached_property
-    def surrogate(self) -> Surrogate:
-        space = StepSpace.of(self.domain.layout, self.strayed.states, self.domain.task, self.learner.device)
-        return Surrogate(space, self.strayed, np.random.default_rng(0))
 
     def is_faithful(self, policy: Trained | None) -> bool:
         """Whether the model gives a policy the return that the simulator does. A smooth model misses contacts and

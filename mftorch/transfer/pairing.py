@@ -1,6 +1,5 @@
 """Having a simulator repeat the real steps, and telling whether it differs from them at all."""
 
-from dataclasses import replace
 from enum import Enum, auto
 from typing import NamedTuple
 
@@ -8,17 +7,14 @@ import numpy as np
 
 from mftorch.data.samples import Samples
 from mftorch.estimators.exchangeability import departures, unheard_of
-from mftorch.models.calibration import can_calibrate
-from mftorch.models.outcomes import Endings, StepSpace
 from mftorch.solvers.solver import Owner, Solver
 from mftorch.tasks.adapters import shown_in_full
 from mftorch.tasks.experience import episode_stream
 from mftorch.tasks.probe import replay
 from mftorch.tasks.system import reset_seed
 from mftorch.transfer.low_fidelity import LowFidelity
-from mftorch.worlds.world import StepFunction
 
-SURPRISE = "policy/surprise"  # by how much the real returns have differed from the promise, beyond luck
+INCREDIBLE = "policy/incredible"  # marks a round whose policy lived off the mistakes of the simulator's model
 _MOST_REPLAYED, _CLOSE_SHARE = 20_000, 0.8
 _ROUNDING, _MODEL_ERROR = 1e-3, 0.03  # of an outcome's spread: gaps that say nothing
 
@@ -32,30 +28,16 @@ class By(Enum):
     SEED = auto()  # the real seeds and actions led it through other states, which share only their luck
 
 
-class Stepping(NamedTuple):
-    """What repeated the real steps from their own states, and so can be corrected: a simulator, or a model of it."""
-
-    steps: list[StepFunction]  # one for each draw of its parameters
-    space: StepSpace
-    endings: Endings
-    samples: Samples  # any of its steps
-
-    @classmethod
-    def of(cls, low: LowFidelity, steps: list[StepFunction]) -> "Stepping":
-        return cls(steps, low.space, low.termination, low.samples)
-
-
 class Pairing(NamedTuple):
     by: By
     draws: Samples  # equally many for each real step in turn
     valid: np.ndarray  # (N,) false for a real step that could not be repeated
     agrees: bool  # the real steps might all have been the simulator's
-    model: Stepping | None = None  # where one stood in for the simulator
 
 
 def pair(low: LowFidelity, solver: Solver, target: Samples, draws: int, rng: np.random.Generator) -> Pairing:
     """`target` holds the real steps, in the simulator's states."""
-    layout, every, model = low.domain.layout, np.ones(len(target), bool), None
+    layout, every = low.domain.layout, np.ones(len(target), bool)
     replayed, reached = _replayed(low, target)
     same_states, identical = _compared(low, target, replayed) if reached.all() else (False, False)
     if low.probe.settable:
@@ -66,21 +48,21 @@ def pair(low: LowFidelity, solver: Solver, target: Samples, draws: int, rng: np.
         by, drawn, valid, share = By.STATE, low.paired, shown_in_full(low.simulator.env, target.states), _ROUNDING
     elif same_states:
         return Pairing(By.REPLAY, replayed, every, identical)
-    elif (model := _stand_in(low, solver, rng)) is None:
-        return Pairing(By.SEED, replayed, reached, False)
     else:
-        drawn = model.steps[0](target.states.repeat(draws, 0), target.actions.repeat(draws, 0), rng)
-        drawn = replace(drawn, terminated=(drawn.terminated > rng.random(len(drawn))).astype(float))
+        low.follow(solver, rng)
+        if any(INCREDIBLE in row for row in low.learner.history) or not low.is_faithful(solver.policy):
+            return Pairing(By.SEED, replayed, reached, False)
+        drawn = low.emulated(target.states.repeat(draws, 0), target.actions.repeat(draws, 0), rng)
         by, valid, share = By.MODEL, every, _MODEL_ERROR
     if identical or not valid.any():
-        return Pairing(by, drawn, valid, True, model)
+        return Pairing(by, drawn, valid, True)
     real, known = target.outcomes(layout)[valid], low.samples.outcomes(layout)
     theirs = drawn.outcomes(layout).reshape(len(target), draws, -1)[valid]
     exact = np.r_[False, True, layout.discrete]
     tolerance = (share * known.std(0) + 1e-6 * np.abs(np.c_[real[:, :2], target.next_states[valid]])) * ~exact
     points = np.c_[target.states, low.domain.actions.coordinates(target.actions)][valid]
     differs = unheard_of(real[:, 0], np.r_[known[:, 0], theirs[..., 0].ravel()])
-    return Pairing(by, drawn, valid, not (differs or departures(real, theirs, points, tolerance).any()), model)
+    return Pairing(by, drawn, valid, not (differs or departures(real, theirs, points, tolerance).any()))
 
 
 def _compared(low: LowFidelity, target: Samples, replayed: Samples) -> tuple[bool, bool]:
@@ -93,16 +75,6 @@ def _compared(low: LowFidelity, target: Samples, replayed: Samples) -> tuple[boo
     same = low.simulator.same(replayed.next_states, target.next_states)
     same = same and bool((replayed.terminated == target.terminated).all())
     return same, same and np.allclose(replayed.rewards, target.rewards, 1e-6, 1e-6 * target.rewards.std())
-
-
-def _stand_in(low: LowFidelity, solver: Solver, rng: np.random.Generator) -> Stepping | None:
-    """A neural model where the simulator is quick enough to teach one. Else a smooth one, if that is true to it."""
-    layout = low.domain.layout
-    if solver.needs_world and solver.policy is not None and can_calibrate(layout) and not layout.discrete.any():
-        low.stray(solver, rng.spawn(1)[0])
-        return Stepping([low.surrogate.step], low.surrogate.space, low.surrogate.endings, low.strayed)
-    low.follow(solver, rng)
-    return Stepping.of(low, [low.emulated]) if low.is_faithful(solver.policy) else None
 
 
 def seeds_of_episodes(learner: Owner, target: Samples) -> dict[int, int]:

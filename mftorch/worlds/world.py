@@ -66,9 +66,7 @@ class MarkovWorld(World):
 
     def step(self, lanes: np.ndarray, states: np.ndarray, actions: np.ndarray, rng: np.random.Generator) -> Moves:
         steps, none = self.advance(lanes, states, actions, rng), np.zeros(len(states), bool)
-        chances = steps.terminated
-        ended = chances > (rng.random(len(chances)) if (chances % 1).any() else 0.5)
-        return Moves(steps.next_states, steps.rewards, ended, none, none)
+        return Moves(steps.next_states, steps.rewards, steps.terminated > 0.5, none, none)
 
     def advance(self, lanes: np.ndarray, states: np.ndarray, actions: np.ndarray, rng: np.random.Generator) -> Samples:
         if not self.rivals:
