@@ -44,25 +44,41 @@ class Folsom:
         shortage = np.maximum(1 - release / self.demand(day), 0) ** 2 + (np.maximum(RESERVE - storage, 0) / 1e5) ** 2
         return shortage + (np.maximum(storage - self.flood_limit(day), 0) / 1e5) ** 2
 
-    def task(self, first_year: int, sources: list[str]) -> LogsTask:
-        """Two water years of Folsom, and the sources' whole records in Folsom's units and with Folsom's costs."""
+    @staticmethod
+    def balance(steps):
+        """The lake cannot give more than it holds, and spills what exceeds its capacity. Evaporation is left out."""
+        water = np.maximum(steps["storage_af"].to_numpy() + steps["next_inflow_cfs"].to_numpy() * ACRE_FEET, 0)
+        release = np.clip(steps["action"].to_numpy(), (water - CAPACITY["FOL"]) / ACRE_FEET, water / ACRE_FEET)
+        return {"storage_af": water - release * ACRE_FEET, "action": release}
+
+    def reward(self, steps):
+        return -self.cost(*(steps[name].to_numpy() for name in ("storage_af", "day_of_year", "action")))
+
+    def task(self, first_year: int, lent: list[int], **options) -> LogsTask:
+        """Two water years of Folsom, and the water years `lent` of the other two sites, in Folsom's units."""
         columns = [f"{{site}}_{name}" for name in ("STORAGE_AF", "INFLOW_CFS", "OUTFLOW_CFS")]
+        usual = {
+            "sources": None if lent else [],
+            "lend": [[f"{year - 1}-10", f"{year}-09"] for year in lent] or None,
+            "hold": DAYS,
+            "gamma": GAMMA,
+        }
         return LogsTask(
             {site: self.folder / f"{site}.csv" for site in CAPACITY},
             target="FOL",
-            sources=sources,
             train=[f"{first_year - 1}-10", f"{first_year + 1}-09"],
             time="datetime",
             state=columns[:2],
             action=columns[2],
-            reward=lambda steps: -self.cost(steps["storage_af"], steps["day_of_year"], steps["action"]),
+            reward=self.reward,
+            exogenous=columns[1],
             state_at="end",
             season="year",
             missing=["", 99999],
             action_levels=RELEASES,
-            hold=DAYS,
-            capacity=dict(zip(columns, (CAPACITY, MEAN_INFLOW, MEAN_INFLOW), strict=True)),
-            gamma=GAMMA,
+            capacity=CAPACITY,
+            scaled=columns,
+            **usual | options,
         )
 
     def release_demand(self, observations):

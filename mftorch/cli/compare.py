@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from mftorch.tasks.task import Task
 
 _EVAL_POINTS = 5  # on a user's own system, where scoring costs
+_REPLAYED_SEEDS = 3  # a replay's intervals are over years, and further seeds add no weather
 
 
 def main(arguments: list[str]) -> None:
@@ -31,10 +32,16 @@ def main(arguments: list[str]) -> None:
     first = checked("seed", config.seed, int, 0)
     seeds = range(first, first + checked("compare.seeds", config.compare.seeds, int, 2))
     task = _task(config)
-    if not task.eval_episodes and config.eval.points is None:
-        line, config.eval.points = line.plus(f"eval.points={_EVAL_POINTS}"), _EVAL_POINTS
     methods = ["learner", *dict.fromkeys(config.compare.baselines)]
-    print(_cost(config, task, methods, len(seeds)), flush=True)
+    if task.equations is not None:
+        seeds = seeds if line.sets("compare.seeds") else seeds[:_REPLAYED_SEEDS]
+        # With equations, fine-tuning on the target's inputs ends where those alone do.
+        methods = [name for name in methods if name != "fine_tuned"] if task.sources else methods[:1]
+        print(f"{len(methods)} methods on {len(seeds)} seeds, scored by replay of the held-out logs.", flush=True)
+    else:
+        if not task.eval_episodes and config.eval.points is None:
+            line, config.eval.points = line.plus(f"eval.points={_EVAL_POINTS}"), _EVAL_POINTS
+        print(_cost(config, task, methods, len(seeds)), flush=True)
     if options.dry_run:
         return
     # The user's own system may allow one client at a time, so only built-in tasks run in parallel unasked.
@@ -44,25 +51,34 @@ def main(arguments: list[str]) -> None:
     line = line.plus(f"seed=range({seeds.start},{seeds.stop})", f"method=choice({','.join(methods)})")
     folder = sweep(line, {"methods": methods, "seeds": list(seeds)})
 
-    from mftorch.experiments.comparison import Comparison
+    from mftorch.experiments.replay_comparison import comparison_of
     from mftorch.experiments.report import report
     from mftorch.experiments.results import read_results
 
-    print(f"\n{Comparison(read_results(folder))}\n\nReport: {report(folder)}")
+    print(f"\n{comparison_of(read_results(folder))}\n\nReport: {report(folder)}")
     require_complete(folder)
 
 
 def _task(config: DictConfig) -> "Task":
     """The task, once everything that can be checked without a high-fidelity step has been."""
     from mftorch.cli.build import METHODS, build_learner
+    from mftorch.experiments.replay import why_no_replay
+    from mftorch.tasks.logs import LogsTask
 
     for name in config.compare.baselines:
         if name not in METHODS[1:]:
             raise InputError(f"There is no baseline '{name}'. {suggestion(str(name), METHODS[1:])}")
     learner = build_learner(config, str(Path.cwd()))
     task = learner.task
+    if isinstance(task, LogsTask) and task.equations is not None:
+        if refusal := why_no_replay(task):
+            raise InputError(f"compare scores policies by replay, and the logs cannot support one: {refusal}")
+        return task
     if task.high is None:
-        raise InputError("compare scores policies in an environment, and this task has none. See mftorch evaluate.")
+        raise InputError(
+            "compare scores policies in an environment, or by replay through env.dynamics, and this task has neither. "
+            "See mftorch evaluate."
+        )
     task.close()
     if not task.sources and not task.simulators:
         raise InputError("The task has no cheap data to compare. Give env.low or env.sources.")

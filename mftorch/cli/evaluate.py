@@ -10,6 +10,7 @@ from mftorch.errors import InputError
 
 if TYPE_CHECKING:
     from mftorch.experiments.offline import OfflineEstimate
+    from mftorch.experiments.replay import Replay
     from mftorch.learners.base import Learner
 
 
@@ -20,7 +21,9 @@ def main(arguments: list[str]) -> None:
     online.add_argument("--episodes", type=int, help="high-fidelity episodes to spend")
     online.add_argument("--low-episodes", type=int, help="simulator episodes; 30 for each of those, or 0 for none")
     online.add_argument("--seed", type=int, default=0)
-    logs = parser.add_argument_group("from logs; by default those of env=logs outside env.train")
+    logs = parser.add_argument_group(
+        "from logs; by default those of env=logs outside env.train, replayed through env.dynamics if that is given"
+    )
     offline = logs.add_mutually_exclusive_group()
     offline.add_argument("--logs", type=Path, help="a file of held-out transitions")
     offline.add_argument("--period", nargs=2, metavar=("FIRST", "LAST"), help="a period of the target's time series")
@@ -45,8 +48,9 @@ def main(arguments: list[str]) -> None:
     record(checkpoint, result)
 
 
-def _offline(learner: "Learner", options: Namespace) -> "OfflineEstimate":
+def _offline(learner: "Learner", options: Namespace) -> "OfflineEstimate | Replay":
     from mftorch.experiments.offline import evaluate_offline
+    from mftorch.experiments.replay import evaluate_replay
     from mftorch.tasks.logs import LogsTask
 
     task = learner.task
@@ -55,9 +59,9 @@ def _offline(learner: "Learner", options: Namespace) -> "OfflineEstimate":
     if not isinstance(task, LogsTask) or not (options.period or len(task.held_out)):
         raise InputError("No logs were held out. Give a file of them with --logs, or train env=logs with env.train.")
     if not options.period:
-        return evaluate_offline(learner, task.held_out)
+        return evaluate_replay(learner) if task.equations else evaluate_offline(learner, task.held_out)
     try:
         period = options.period if task.logs.dated else [float(edge) for edge in options.period]
     except ValueError:
         raise InputError(f"The times in these logs are numbers, and --period is {options.period}.") from None
-    return evaluate_offline(learner, task.during(period))
+    return evaluate_replay(learner, period) if task.equations else evaluate_offline(learner, task.during(period))

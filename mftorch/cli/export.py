@@ -29,20 +29,24 @@ def main(arguments: list[str]) -> None:
     grid = dict(map(_axis, options.grid))
 
     from mftorch.cli.policy import saved_learner
-    from mftorch.experiments.lookup import export_table
+    from mftorch.experiments.lookup import export_table, marked_path
     from mftorch.experiments.onnx_export import export_onnx
+    from mftorch.experiments.text import counted
 
     line = replace(line, overrides=[word for word in line.overrides if "=" in word])
     learner = saved_learner(options.run, line, with_task=False)
     for path in paths:
         if path.suffix.lower() == ".csv":
-            export_table(learner, path, grid)
-            print(f"Wrote {path}")
+            lacking = export_table(learner, path, grid)
+            marks = f", and {marked_path(path)}, which marks {counted(lacking, 'cell')} without evidence"
+            print(f"Wrote {path}{marks if learner.domain.guard else ''}")
             continue
         inputs = export_onnx(learner, path)
         print(f"Wrote {path}\n  observations  (N, D) float64: {', '.join(learner.task.layout.names[:20])}")
         if "legal" in inputs:
             print(f"  legal         (N, A) bool, your mask for the actions {'; '.join(learner.task.actions.labels)}")
+        if "controller" in inputs:
+            print("  controller    (N,) float64, your controller's action, which it follows where evidence is lacking")
 
 
 def _axis(text: str) -> tuple[str, list[float]]:

@@ -18,11 +18,13 @@ from mftorch.data.cache import Cache
 from mftorch.data.files import CHECKPOINT
 from mftorch.errors import InputError, MftorchError, MftorchWarning
 from mftorch.experiments.folder import FAILURE, SUMMARY, locked, read_json, refuse_used, write_text
+from mftorch.experiments.replay import Replay
 from mftorch.experiments.run import carry_on, run
-from mftorch.experiments.text import listing
+from mftorch.experiments.text import counted, listing
 from mftorch.experiments.threads import limited_threads
 from mftorch.learners.base import Learner
 from mftorch.learners.checkpoint import restore
+from mftorch.tasks.equations import Agreement
 from mftorch.tasks.logs import LogsTask
 
 DEFAULT_STEPS = 360  # one year of the dam
@@ -42,7 +44,8 @@ def run_job(config: DictConfig, folder: Path, home: str) -> float | None:
         learner = build_learner(config, home)
         if isinstance(learner.task, LogsTask):
             print(learner.task.logs)
-        with closing(learner.task):
+        with closing(learner.task), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "The logs cannot show", MftorchWarning)  # the result begins with that
             summary = start(learner, config, folder)
     print(result_text(summary, folder))
     return summary["eval_return"]
@@ -70,7 +73,8 @@ def sweep_job(config: DictConfig, folder: Path, home: str, shared: Path) -> floa
         print(f"{folder.name}: FAILED. {cause}", flush=True)
         return None
     result = "finished" if summary["eval_return"] is None else f"return {summary['eval_return']:.5g}"
-    print(f"{folder.name}: {result} after {summary['high_steps']:,} high-fidelity steps", flush=True)
+    spent = "" if "logs" in summary else f" after {summary['high_steps']:,} high-fidelity steps"
+    print(f"{folder.name}: {result}{spent}", flush=True)
     return summary["eval_return"]
 
 
@@ -108,15 +112,17 @@ def _differ(now: Any, saved: Any) -> bool:
 
 def result_text(summary: dict[str, Any], folder: Path) -> str:
     lines = {"Return": "not measured; eval.episodes=N spends N high-fidelity episodes on that"}
-    if summary["eval_return"] is not None:
+    if summary["eval_return"] is not None and summary["eval_episodes"]:
         error = "" if summary["eval_standard_error"] is None else f" +/- {summary['eval_standard_error']:.2g}"
-        basis = f"{summary['score']} reward of the greedy policy, {_episodes(summary['eval_episodes'])}"
+        basis = f"{summary['score']} reward of the greedy policy, {counted(summary['eval_episodes'], 'episode')}"
         lines["Return"] = f"{summary['eval_return']:.5g}{error} ({basis})"
-    lines["High fidelity"] = f"{summary['high_steps']:,} steps in {_episodes(summary['high_episodes'])}"
+    lines["High fidelity"] = f"{summary['high_steps']:,} steps in {counted(summary['high_episodes'], 'episode')}"
     if logged := summary["target_samples"] - summary["high_steps"]:
         lines["High fidelity"] += f", {logged:,} logged steps"
     if summary["eval_steps"]:
         lines["High fidelity"] += f"; {summary['eval_steps']:,} more steps for evaluation only"
+    if logs := summary.get("logs"):
+        lines = _logs_lines(logs, summary["target_samples"])
     if summary["source_samples"]:
         lines["Cheap data"] = f"{summary['source_samples']:,} source samples"
         lines["Share of weight"] = ", ".join(f"{name} {share:.0%}" for name, share in summary["shares"].items())
@@ -137,8 +143,19 @@ def result_text(summary: dict[str, Any], folder: Path) -> str:
     shown = folder.relative_to(Path.cwd()) if folder.is_relative_to(Path.cwd()) else folder
     lines |= {"Run folder": str(shown), "TensorBoard": f"tensorboard --logdir {shlex.quote(str(shown))}"}
     title = f"{summary['learner']}, seed {summary['seed']}, finished in {summary['seconds']:.0f} s"
-    return listing(title, lines)
+    if not logs:
+        return listing(title, lines)
+    replay = [str(Replay(**logs["replay"]))] if logs["replay"] else []
+    return "\n".join([*logs["warnings"], listing(title, lines), *replay])
 
 
-def _episodes(count: int) -> str:
-    return f"{count:,} episode{'s' * (count != 1)}"
+def _logs_lines(logs: dict[str, Any], transitions: int) -> dict[str, str]:
+    lines = {"Learned from": f"{counted(transitions, 'transition')} of {logs['site']}"}
+    if "follows" in logs:
+        lines["Evidence"] = (
+            f"in {logs['evident']:.0%} of its logged states; elsewhere the policy follows {logs['follows']}"
+        )
+        lines["Return"] = "not measured; mftorch evaluate estimates it from held-out logs"
+    if agreements := [Agreement(**facts) for facts in logs.get("equations", ())]:
+        lines["Equations"] = "\n".join(f"{found}; corrected, by {found.remaining:.3g}" for found in agreements)
+    return lines

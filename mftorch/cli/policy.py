@@ -25,6 +25,7 @@ def saved_learner(path: Path, line: Line, with_task: bool) -> Learner:
     checkpoint = checkpoint_of(path)
     content, in_run = read(checkpoint), checkpoint.name == CHECKPOINT
     own_code = content["q"]["own_class"] or content["q"]["own_network"] or content["task"]["masked"]
+    own_code = own_code or content["task"].get("controlled")
     if not (with_task or own_code or line.overrides):
         return load(path)
     if in_run and checkpoint.with_name(CONFIG).exists():

@@ -39,6 +39,8 @@ class Row:
 class Comparison:
     """In a comparison the first row is the learner, and the others are set against it."""
 
+    title, note = "Final return", "Brackets hold 95% bootstrap intervals over seeds."
+
     def __init__(self, results: Results):
         self.paired = results.kind == "comparison"
         self.interrupted, self.rows = results.interrupted, []
@@ -52,13 +54,20 @@ class Comparison:
                 row.difference = bootstrap_mean(np.array(gaps))
 
     def headline(self) -> list[str]:
-        ours, alone = self.rows[0], next((row for row in self.rows if row.name == _ALONE), None)
-        sentences = ["FAILED to finish: runs that the sweep never started are missing here."] * self.interrupted
+        interrupted = ["FAILED to finish: runs that the sweep never started are missing here."] * self.interrupted
+        return interrupted + self.verdicts() + self._mishaps()
+
+    def verdicts(self) -> list[str]:
+        ours, alone, sentences = self.rows[0], next((row for row in self.rows if row.name == _ALONE), None), []
         if self.paired and alone is not None and alone.difference is not None:
             gap = f"the difference in final return from {_ALONE} is {shown(alone.difference, '+')}"
             answer = {"better": "The cheap data helped", "worse": "The cheap data did harm"}
             sentences.append(f"{answer.get(alone.verdict, 'The effect of the cheap data is not significant')}: {gap}.")
             sentences.append("No high-fidelity steps were saved." if alone.verdict == "worse" else _saving(ours, alone))
+        return sentences
+
+    def _mishaps(self) -> list[str]:
+        sentences = []
         for row in self.rows:
             aside = Counter(name for run in row.finished for name in run.summary.get("set_aside", ()))
             if aside:
@@ -102,7 +111,7 @@ class Comparison:
         table = self.table()
         widths = [max(map(len, column)) for column in zip(*table, strict=True)]
         lines = ["  ".join(map(str.ljust, line, widths)).rstrip() for line in table]
-        return "\n".join([*lines, "Brackets hold 95% bootstrap intervals over seeds.", "", *self.headline()])
+        return "\n".join([*lines, self.note, "", *self.headline()])
 
 
 def shown(interval: Interval | None, sign: str = "") -> str:

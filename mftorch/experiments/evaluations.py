@@ -10,18 +10,16 @@ import numpy as np
 import torch
 
 from mftorch.data.files import CHECKPOINT, replacing
-from mftorch.experiments.folder import SUMMARY, read_json, write_json
+from mftorch.experiments.folder import EVALUATIONS, SUMMARY, read_json, write_json
 from mftorch.experiments.run import journalled
 from mftorch.learners.base import Learner
 from mftorch.learners.checkpoint import read
-
-EVALUATIONS = "evaluations.json"
 
 
 def plain(value: Any) -> Any:
     """A result as JSON holds it, with the fields of its dataclasses and named tuples by name."""
     if is_dataclass(value):
-        return {item.name: plain(getattr(value, item.name)) for item in fields(value)}
+        return {item.name: plain(getattr(value, item.name)) for item in fields(value) if item.repr}
     if hasattr(value, "_asdict"):
         return value._asdict()
     if isinstance(value, list):

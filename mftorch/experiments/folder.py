@@ -13,6 +13,7 @@ from mftorch.errors import InputError, MftorchError
 
 VERSION = 1
 CONFIG, DETAILS, FAILURE = "config.yaml", "details.npz", "failure.txt"
+EVALUATIONS, OPERATION = "evaluations.json", "operation.npz"
 METRICS, PLAN, SUMMARY, SWEEP = "metrics.csv", "run.json", "summary.json", "sweep.json"
 
 

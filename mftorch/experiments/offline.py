@@ -17,7 +17,7 @@ from mftorch.errors import InputError
 from mftorch.estimators.intervals import Interval, jackknife_interval
 from mftorch.estimators.off_policy import Evaluation
 from mftorch.estimators.returns import value_bounds
-from mftorch.experiments.text import listing
+from mftorch.experiments.text import listing, relation
 from mftorch.learners.base import Learner
 from mftorch.models.points import farthest_points
 from mftorch.models.scaling import Scaling
@@ -50,10 +50,9 @@ class OfflineEstimate:
         title = f"Fitted Q evaluation on {self.steps:,} held-out steps"
         if self.gain is None:
             return f"{title}\n  The logs cannot support an answer: {self.refusal}"
-        verdict = "better than" if self.gain.low > 0 else "worse than" if self.gain.high < 0 else "not told apart from"
         lines = {"Policy": self.policy, "Logged behaviour": self.behaviour, "Gain": self.gain}
         notes = {"Measure": f"discounted return from {self.starts}", "Without data": f"{self.unknown:.1%} of it"}
-        return listing(title, lines | notes | {"Verdict": f"the policy is {verdict} the logged behaviour"})
+        return listing(title, lines | notes | {"Verdict": f"the policy is {relation(self.gain)} the logged behaviour"})
 
 
 def evaluate_offline(learner: Learner, logs: Transitions | Samples | str | PathLike[str]) -> OfflineEstimate:
@@ -69,6 +68,8 @@ def evaluate_offline(learner: Learner, logs: Transitions | Samples | str | PathL
     episodic = bool(samples.terminated.any())
     starts = samples.first_states if episodic else samples.states
     result = OfflineEstimate(len(samples), "the logged episodes' starts" if episodic else "every logged state")
+    if (guard := learner.domain.guard) is not None and guard.confounded:
+        return replace(result, refusal=f"{guard.doubt}. Give the system's equations as dynamics, to score by replay.")
     if refusal := _too_little(samples, learner.task.gamma):
         return replace(result, refusal=refusal)
 

@@ -31,7 +31,8 @@ def export_onnx(learner: Learner, path: str | PathLike[str]) -> list[str]:
     The input `observations` is (N, D) float64 in the task's own units. The outputs are `actions`, as the
     environment takes them, and for listed actions `q_values` (N, A), with minus infinity for illegal ones. An action
     mask on discrete states is stored in the file. On others it is code, which ONNX cannot hold, so the file then
-    requires the (N, A) boolean input `legal`. An input that `predict` would refuse makes the file fail.
+    requires the (N, A) boolean input `legal`. Likewise a policy that follows a controller requires that one's (N,)
+    actions as `controller`. An input that `predict` would refuse makes the file fail.
     """
     if not (find_spec("onnx") and find_spec("onnxruntime")):
         raise InputError("Exporting to ONNX needs more packages: pip install '.[onnx]' in mftorch's folder")
@@ -48,10 +49,12 @@ def export_onnx(learner: Learner, path: str | PathLike[str]) -> list[str]:
     else:
         allowed = learner.domain.allowed(states)
         states, allowed = states[allowed.any(1)], allowed[allowed.any(1)]
-        policy = _Policy(learner, _Choosing(_Listed(learner) if listed else _Traced(learner), codec.values))
-        outputs, wanted = ["actions", "q_values"], np.where(allowed, learner.trained()(states), -np.inf)
+        policy = _Policy(learner, _Choosing(_Listed(learner) if listed else _Traced(learner), learner))
+        outputs, wanted = ["actions", "q_values"], learner.domain.legal_values(states, learner.trained())
         inputs = {"observations": states} | ({"legal": allowed} if task.masked and not listed else {})
-    buffer = BytesIO()
+    if learner.domain.guard and learner.domain.guard.controlled and task.controller:
+        inputs["controller"] = task.controller.at(states)[:, 0]
+    buffer, policy.names = BytesIO(), list(inputs)[1:]
     with warnings.catch_warnings(), torch.no_grad():
         # The tracing exporter is ten times quicker than the newer one. What it warns of, the check below rules out.
         warnings.simplefilter("ignore")
@@ -98,6 +101,8 @@ def _required(valid: Tensor) -> Tensor:
 class _Policy(nn.Module):
     """Refuses numbers that are not finite, and labels that are not the space's."""
 
+    names: list[str]  # of the further inputs
+
     def __init__(self, learner: Learner, inner: nn.Module):
         super().__init__()
         layout, self.inner = learner.task.layout, inner
@@ -106,20 +111,27 @@ class _Policy(nn.Module):
             torch.tensor(np.where(layout.discrete, *pair)) for pair in ((layout.low, -LARGEST), (layout.high, LARGEST))
         )
 
-    def forward(self, states: Tensor, *legal: Tensor) -> Any:
+    def forward(self, states: Tensor, *further: Tensor) -> Any:
         valid = (states >= self.low) & (states <= self.high) & ((states == states.round()) | ~self.labelled)
-        return self.inner(states + _required(valid.all(1))[:, None], *legal)
+        given, valid = dict(zip(self.names, further, strict=True)), valid.all(1)
+        if "controller" in given:
+            valid = valid & (given["controller"].abs() < LARGEST)
+        return self.inner(states + _required(valid)[:, None], **given)
 
 
 class _Choosing(nn.Module):
-    def __init__(self, values: nn.Module, actions: np.ndarray):
+    def __init__(self, values: nn.Module, learner: Learner):
         super().__init__()
-        self.values, self.actions = values, torch.tensor(actions)
+        self.values, self.actions, self.guard = values, torch.tensor(learner.task.actions.values), learner.domain.guard
 
-    def forward(self, states: Tensor, legal: Tensor | None = None) -> tuple[Tensor, Tensor]:
+    def forward(
+        self, states: Tensor, legal: Tensor | None = None, controller: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
         values = self.values(states)
         if legal is not None:
             values = values.masked_fill(~legal, -torch.inf)
+        if self.guard is not None:
+            values = values.masked_fill(~self.guard.narrowed(states, values > -torch.inf, controller), -torch.inf)
         values = values + _required(values.amax(1) > -torch.inf)[:, None]
         return self.actions[values.argmax(1)], values
 
@@ -127,12 +139,13 @@ class _Choosing(nn.Module):
 class _Acting(nn.Module):
     def __init__(self, learner: Learner):
         super().__init__()
-        self.actor, self.codec = _on_the_cpu(learner), learner.task.actions
+        self.actor, self.codec, self.guard = _on_the_cpu(learner), learner.task.actions, learner.domain.guard
 
-    def forward(self, states: Tensor) -> Tensor:
+    def forward(self, states: Tensor, controller: Tensor | None = None) -> Tensor:
         codec: Any = self.codec
         centre, reach, low, high = map(torch.tensor, (codec.centre, codec.reach, codec.low, codec.high))
         actions = torch.minimum(torch.maximum(centre + reach * self.actor.of_tensor(states).double(), low), high)
+        actions = actions if self.guard is None else self.guard.vetted(states, actions, controller)
         kind = torch.from_numpy(np.zeros(0, codec.space.dtype))
         return (actions if kind.is_floating_point() else actions.round()).to(kind).reshape(-1, *codec.space.shape)
 

@@ -14,8 +14,10 @@ from mftorch.data.files import replacing
 from mftorch.errors import InputError
 from mftorch.estimators.bootstrap import bootstrap_mean
 from mftorch.experiments.comparison import Comparison, Row
-from mftorch.experiments.folder import CONFIG, DETAILS, write_text
+from mftorch.experiments.folder import CONFIG, DETAILS, OPERATION, write_text
+from mftorch.experiments.operation_report import estimate_text, operation_headline, operation_sections
 from mftorch.experiments.pictures import new_figure, policy_figure, sources_figure
+from mftorch.experiments.replay_comparison import comparison_of
 from mftorch.experiments.results import RETURN, Results, RunRecord, held_curves, logged_steps, read_results
 from mftorch.experiments.spreadsheets import write_csv
 
@@ -44,24 +46,38 @@ def report(folder: str | PathLike[str]) -> Path:
     from jinja2 import Environment, PackageLoader
 
     results = read_results(Path(folder))
-    comparison, out = Comparison(results), results.folder / "report"
+    comparison, out = comparison_of(results), results.folder / "report"
     write_csv(out / "table.csv", comparison.numbers())
     keys = ("eval_return", "high_steps", "high_episodes", "low_steps", "eval_steps", "seconds")
     runs = ([run.group, run.seed, *map(run.summary.get, keys), run.failure] for run in results.runs)
     write_csv(out / "runs.csv", [["method", "seed", *keys, "failure"], *runs])
     first = next((run for run in results.runs if (run.folder / CONFIG).exists()), None)
+    finished = [run for run in results.runs if run.summary]
+    logs = next((run for run in finished if "logs" in run.summary), None)
+    headline, scored = comparison.headline(), any(run.summary["eval_return"] is not None for run in finished)
+    offline = bool(finished) and not any(run.summary["high_steps"] for run in finished) and (logs or not scored)
+    if offline and results.kind == "run":
+        headline = (operation_headline(logs) if logs else [estimate_text(finished[0])]) + headline
     page = Environment(loader=PackageLoader("mftorch.experiments", ""), autoescape=True).get_template("report.html")
     text = page.render(
         kind=results.kind,
         name=results.folder.resolve().name,
-        headline=comparison.headline(),
-        table=comparison.table(),
-        sections=list(_sections(results, comparison, out)),
+        warnings=dict.fromkeys(text for run in finished for text in run.summary.get("logs", {}).get("warnings", ())),
+        headline=headline,
+        comparison=None if offline and (results.kind == "run" or not scored) else comparison,
+        offline=offline,
+        sections=[*(_operation(logs, results, out) if logs else ()), *_sections(results, comparison, out)],
         config=first and (first.folder / CONFIG).read_text(encoding="utf-8"),
         config_of=first and first.folder.resolve().name,
     )
     write_text(out.with_suffix(".html"), text)
     return out.with_suffix(".html")
+
+
+def _operation(run: RunRecord, results: Results, out: Path) -> Iterator[dict[str, Any]]:
+    whose = "" if results.kind == "run" else f"{run.group}, seed {run.seed}. "
+    for section in operation_sections(run, _details(run.folder / OPERATION), out, _saved):
+        yield section | {"note": whose + section["note"]}
 
 
 def _sections(results: Results, comparison: Comparison, out: Path) -> Iterator[dict[str, Any]]:
@@ -82,9 +98,11 @@ def _learner_sections(row: Row, runs: list[RunRecord], out: Path, suffix: str) -
     arrays, whose = _details(runs[0].folder / DETAILS), f"{row.name}, seed {runs[0].seed}"
     prefix = "weights/share/"
     if names := sorted(tag.removeprefix(prefix) for tag in runs[0].metrics if tag.startswith(prefix)):
-        numbers = [[name, *(_final(runs, f"weights/{key}/{name}") for key in _SOURCE_COLUMNS)] for name in names]
-        write_csv(out / f"sources{suffix}.csv", [["source", *_SOURCE_COLUMNS], *numbers])
-        titles, forms = zip(*_SOURCE_COLUMNS.values(), strict=True)
+        driven = "equations" in runs[0].summary.get("logs", ())
+        keys = ["share"] if driven else list(_SOURCE_COLUMNS)
+        numbers = [[name, *(_final(runs, f"weights/{key}/{name}") for key in keys)] for name in names]
+        write_csv(out / f"sources{suffix}.csv", [["source", *keys], *numbers])
+        titles, forms = zip(*map(_SOURCE_COLUMNS.__getitem__, keys), strict=True)
         table = [
             [name, *("" if v is None else f.format(v) for f, v in zip(forms, values, strict=True))]
             for name, *values in numbers
@@ -94,6 +112,7 @@ def _learner_sections(row: Row, runs: list[RunRecord], out: Path, suffix: str) -
             "weighed. 'Differ by' is the size of that correction, in standard deviations of the outcome: below about "
             "0.1 the source agrees with the target, or the target's samples cannot tell yet."
         )
+        note = "How much of the inputs that drove the equations came from each site." if driven else note
         yield {"title": f"Sources: {row.name}", "note": note, "table": [["Source", *titles], *table]}
     if figure := sources_figure(arrays):
         note = f"{whose}. Pale samples were taken as they are, dark ones were corrected. Red ones count for less."

@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping
 
+from mftorch.estimators.intervals import Interval
+
 
 def listing(title: str, lines: Mapping[str, object]) -> str:
     """The title, and under it one named value a line."""
@@ -17,3 +19,12 @@ def correlation_text(interval: tuple[float, float, float]) -> str:
         if tuple(interval[1:]) == (-1, 1)
         else str(interval)
     )
+
+
+def relation(lead: Interval) -> str:
+    """How the one that has this lead compares with the other."""
+    return "better than" if lead.low > 0 else "worse than" if lead.high < 0 else "not told apart from"
+
+
+def counted(count: int, unit: str) -> str:
+    return f"{count:,} {unit}{'s' * (count != 1)}"

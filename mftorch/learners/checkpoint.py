@@ -22,8 +22,10 @@ from mftorch.learners.base import Learner
 from mftorch.learners.catalogue import LEARNERS, Q_FUNCTIONS, built_in
 from mftorch.models.q_function import QFunction
 from mftorch.tasks.budget import Ledger
+from mftorch.tasks.controller import Controller
 from mftorch.tasks.encoding import require_same_observations
 from mftorch.tasks.experience import Experience
+from mftorch.tasks.guard import Guard
 from mftorch.tasks.spaces import describe, rebuild
 from mftorch.tasks.task import Task
 
@@ -34,7 +36,7 @@ _COMPOSED = ("cheap_only", "fine_tuned", "fqi", "iwfqi", "mc", "mfmc", "pooled")
 
 def save(learner: Learner, path: str | PathLike[str]) -> None:
     task, q, (settings, q_options) = learner.task, learner.q, learner.written_options()
-    network = getattr(q, "network", None)
+    network, guard = getattr(q, "network", None), learner.domain.guard
     own_q = built_in(Q_FUNCTIONS, getattr(q, "name", None)) is not type(q)
     content = {
         "format": FORMAT,
@@ -57,11 +59,13 @@ def save(learner: Learner, path: str | PathLike[str]) -> None:
             "observation_names": [task.layout.names[column] for column in task.observations.places.argsort()],
             "periodic": {int(column): task.layout.periods[column] for column in np.flatnonzero(task.layout.periods)},
             "gamma": task.gamma,
-            "cheap_data": learner.lacks_task or bool(task.sources or task.simulators),
+            "cheap_data": learner.lacks_task or bool(task.sources or task.simulators or task.equations),
             "masked": task.action_mask is not None,
+            "controlled": bool(guard and guard.controlled),
         },
         "values": None if learner.values is None else learner.values.state_dict(),
         "hopes": None if learner.hopes is None else learner.hopes.state_dict(),
+        "guard": guard and guard.state_dict(),
         "usable": learner.domain.usable,
         "masks": task.masks.state_dict() if task.masks else None,
         "set_aside": learner.set_aside,
@@ -83,12 +87,13 @@ def load(
     q: QFunction | None = None,
     network: Callable[[int], nn.Module] | None = None,
     action_mask: Callable[[Any], Any] | None = None,
+    controller: Callable[[Any], Any] | None = None,
 ) -> Learner:
     """The learner saved at `path`, a checkpoint or a run folder. A folder's journal adds any later steps.
 
     Alone it can predict. With its `task` it can go on learning. Code is never stored, so name your own
-    again: a `network`, a `q`, an `action_mask` (or the task that has it), and, to go on learning, a
-    `learner` subclass.
+    again: a `network`, a `q`, an `action_mask` or a `controller` that the policy follows (or the task that has them),
+    and, to go on learning, a `learner` subclass.
     """
     with _opened(Path(path)) as content:
         kind = built_in(LEARNERS, content["learner"]) or _Policy
@@ -98,6 +103,8 @@ def load(
                 raise InputError(f"To go on learning, name its class again: learner={content['class']}.")
             settings = {item.name: settings[item.name] for item in fields(kind.Settings) if item.name in settings}
         given = task or _saved_task(content["task"], action_mask)
+        if task is None and controller is not None:
+            given.controller = Controller(controller, given.observations, given.actions)
         loaded = (learner or kind)(given, q=q or _q(content["q"], network), device=device, **settings)
         loaded.lacks_task = task is None and content["task"]["cheap_data"]
         _restore(loaded, content, Path(path))
@@ -184,6 +191,10 @@ def _require_same_task(facts: dict[str, Any], task: Task) -> None:
         warnings.warn("This run has its periods on other Dict keys than the task. It keeps them.", MftorchWarning, 2)
     if facts["masked"] and task.action_mask is None:
         raise InputError("Its policy obeys an action mask. Pass action_mask=, or the task that has it.")
+    if facts.get("controlled") and task.controller is None:
+        raise InputError(
+            "Its policy follows a controller where the logs hold no evidence. Pass controller=, or its task."
+        )
 
 
 def _q(facts: dict[str, Any], network: Callable[[int], nn.Module] | None) -> QFunction:
@@ -202,6 +213,7 @@ def _restore(learner: Learner, content: dict[str, Any], path: Path) -> None:
     if content.get("hopes") is not None:
         learner.hopes = learner.restore_values(content["hopes"])
     learner.domain.usable = content["usable"].numpy() | (task.high is not None)
+    learner.domain.guard = content.get("guard") and Guard.restore(content["guard"], task)
     if content.get("masks") is not None and task.masks is not None:
         task.masks.load_state_dict(content["masks"])
     learner.experience = Experience(len(task.layout), task.actions)

@@ -12,6 +12,7 @@ from mftorch.errors import InputError
 from mftorch.models.actor import Critic, NetworkActor
 from mftorch.models.devices import training
 from mftorch.models.features import Features
+from mftorch.models.grid import Grid, GridValues
 from mftorch.models.layers import Inputs, Layers, Scale
 from mftorch.models.mapped import MappedActor, MappedValues, StateMap
 from mftorch.models.q_network import QNetwork
@@ -36,6 +37,8 @@ def restore_policy(state: dict[str, Any], layout: Layout, task: Task, q: Any, de
     match state.get("kind", "mapped" if state.get("mapped") else None):
         case "constant":
             return ConstantValues(state["scores"].numpy())
+        case "grid":
+            return GridValues(Grid([axis.numpy() for axis in state["axes"]], layout.periods), state["table"].numpy())
         case "q_network":
             return QNetwork(inputs, layers("layers", 1 + len(actions), "normed"), Scale(**state["scale"]))
         case "actor":
