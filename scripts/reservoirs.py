@@ -1,87 +1,99 @@
-"""Learn to run Folsom Lake from two years of its records, with and without those of Shasta and Oroville.
+"""Learn to run Folsom Lake from two years of its records, with and without its mass balance and the other sites.
 
-    python scripts/reservoirs.py FOLDER [FIRST_SEED] [SEEDS]
+    python scripts/reservoirs.py FOLDER [RESULTS] [FIRST_YEAR ...]
 
-FOLDER holds FOL.csv, ORO.csv, SHA.csv and folsom_demand.txt; reservoirs_model.py says where they come from. A seed
-picks the two years as well as the learner's random numbers, and 19 seeds in a row try every pair once.
+FOLDER holds FOL.csv, ORO.csv, SHA.csv and folsom_demand.txt; reservoirs_model.py says where they come from. Every pair
+of consecutive water years is tried, unless some are named. Each pair's costs are added to RESULTS, by default
+outputs/reservoirs.jsonl, and a pair that is there already is not run again.
 """
 
+import json
 import sys
 import time
 import warnings
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import torch
-from reservoirs_model import DAYS, GAMMA, WATER_YEARS, Folsom
+from reservoirs_model import WATER_YEARS, Folsom
+from reservoirs_planning import plan
 
 import mftorch
 from mftorch.estimators.intervals import mean_interval
 
-SOURCES = ["ORO", "SHA"]
-LEARNERS = {
-    "IW-FQI": (mftorch.IWFQI, SOURCES, {}),
-    "Pooling": (mftorch.IWFQI, SOURCES, {"correct": False, "weigh": False}),
-    "No transfer": (mftorch.FQI, [], {}),
-}
-WEEKS = 60  # after which the discount leaves 0.2% of a return
+OURS, RULE, GUARDED = "IW-FQI", "Flood rule", "IW-FQI without equations, with the flood rule as controller"
+WEEK = {"hold": 7}  # without equations, one day's release moves the lake too little to be seen
 
 
-def replayed_gain(folsom, policy, first_year):
-    """What the offline estimate aims at: the discounted gain over the record, from the held-out weeks' states."""
-    starts = np.flatnonzero((folsom.year < first_year) | (folsom.year > first_year + 1))[::DAYS]
-    saved = folsom.replay(None, starts, WEEKS * DAYS) - folsom.replay(policy, starts, WEEKS * DAYS)
-    return float((saved @ GAMMA ** np.arange(WEEKS).repeat(DAYS)).mean())
+def methods(folsom, year):
+    """For each name, whether the other sites lend, and a function from the years that they lend to a policy."""
 
+    def learned(kind, task, **settings):
+        return lambda lent: kind(folsom.task(year, lent, **task), seed=year, **settings).fit().predict
 
-def trial(folsom, seed):
-    """Each method's yearly cost, and IW-FQI's gain as estimated offline and as replayed."""
-    year = WATER_YEARS[seed % (len(WATER_YEARS) - 1)]
-    learners = {
-        name: kind(folsom.task(year, sources), seed=seed, **options).fit()
-        for name, (kind, sources, options) in LEARNERS.items()
+    def rule(observation):
+        return folsom.release_demand_and_floods(observation[None])[0]
+
+    known = {"dynamics": folsom.balance}
+    return {
+        OURS: (True, learned(mftorch.IWFQI, known)),
+        "IW-FQI, sources scaled by capacity alone": (True, learned(mftorch.IWFQI, known, correct=False, weigh=False)),
+        "FQI, Folsom's inflows alone": (False, learned(mftorch.FQI, known)),
+        "Dynamic programming, with the other sites": (True, lambda lent: plan(folsom, year, lent)),
+        "Dynamic programming, Folsom's inflows alone": (False, lambda lent: plan(folsom, year, lent)),
+        "Hedged rule": (False, lambda _: folsom.hedge),
+        "Recorded operation": (False, lambda _: None),
+        RULE: (False, lambda _: folsom.release_demand_and_floods),
+        GUARDED: (True, learned(mftorch.IWFQI, WEEK | {"controller": rule})),
+        "FQI without equations or a controller": (False, learned(mftorch.FQI, WEEK)),
     }
-    policies = {name: learner.predict for name, learner in learners.items()} | {
-        "Release the demand": folsom.release_demand,
-        "Release the demand, and all above the flood limit": folsom.release_demand_and_floods,
-        "Recorded operation": None,
-    }
-    costs = {name: folsom.yearly_cost(policy, year) for name, policy in policies.items()}
-    offline = mftorch.evaluate_offline(learners["IW-FQI"], learners["IW-FQI"].task.held_out)
-    gain = replayed_gain(folsom, policies["IW-FQI"], year)
-    print(f"seed {seed}, {year}-{year + 1}:", *(f"{cost:.0f}" for cost in costs.values()), end="; ")
-    print(f"replayed gain {gain:.1f}, fitted {offline.guess:.1f}, {offline.unknown:.0%} without data", flush=True)
-    if offline.gain is not None:
-        print(f"  offline answer: {offline.gain}")
-    return costs, offline, gain
+
+
+def trial(folsom, year):
+    """The sites share their weather. So the others lend the pair itself and every second other year, the rest are
+    scored, and then the halves swap."""
+    others = [other for other in WATER_YEARS if other not in (year, year + 1)]
+    halves = [([*others[first::2], year, year + 1], others[1 - first :: 2]) for first in range(2)]
+    for name, (lends, make) in methods(folsom, year).items():
+        for lent, scored in halves if lends else [([], others)]:
+            began = time.process_time()
+            policy = make(lent)
+            row = {"method": name, "pair": year, "seconds": time.process_time() - began}
+            yield from (
+                row | {"year": one, "cost": cost} for one, cost in folsom.yearly_costs(policy, year)[scored].items()
+            )
 
 
 def spread(values):
-    return "{:.0f} ({:.0f} to {:.0f})".format(*mean_interval(np.array(values)))
+    return "{:.1f} ({:.1f} to {:.1f})".format(*mean_interval(np.array(values))) if len(values) > 1 else ""
 
 
-def main(folder, first_seed=100, seeds=20):
+def summarise(results):
+    pairs, years = (results.pivot_table("cost", key, "method", sort=False) for key in ("pair", "year"))
+    print("\n| Method | Cost a year | Worst pair | Minus IW-FQI's, over pairs | Over years | Longest fit, CPU s |")
+    print("|---" * 6 + "|")
+    for name, seconds in results.groupby("method", sort=False)["seconds"].max().items():
+        gaps = " | ".join("" if name == OURS else spread(costs[name] - costs[OURS]) for costs in (pairs, years))
+        print(f"| {name} | {pairs[name].mean():.1f} | {pairs[name].max():.1f} | {gaps} | {seconds:.0f} |")
+    gaps = [spread(costs[GUARDED] - costs[RULE]) for costs in (pairs, years)]
+    print(f"\n{GUARDED}, minus that rule: {gaps[0]} over pairs, and {gaps[1]} over years.")
+
+
+def main(folder, results="outputs/reservoirs.jsonl", *first_years):
     torch.set_num_threads(1)
-    # Two years alone never hold the largest releases.
-    warnings.filterwarnings("ignore", "No data holds", mftorch.MftorchWarning)
-    folsom, first = Folsom(Path(folder)), int(first_seed)
-    costs, offline, gains = zip(*(trial(folsom, seed) for seed in range(first, first + int(seeds))), strict=True)
-    print(
-        "\n| Method | Cost a year | Worst seed | Minus IW-FQI's | Seeds on which IW-FQI is lower |\n" + "|---" * 5 + "|"
-    )
-    ours = np.array([row["IW-FQI"] for row in costs])
-    for name in costs[0]:
-        theirs = np.array([row[name] for row in costs])
-        paired = "|" if name == "IW-FQI" else f"{spread(theirs - ours)} | {(ours < theirs).sum()}"
-        print(f"| {name} | {spread(theirs)} | {theirs.max():.0f} | {paired} |")
-    answered = [(found.gain, gain) for found, gain in zip(offline, gains, strict=True) if found.refusal is None]
-    held = sum(found.low <= gain <= found.high for found, gain in answered)
-    guesses = [found.guess for found in offline]
-    print(
-        f"\nOffline evaluation answered on {len(answered)} seeds, and {held} of its intervals held the replayed gain."
-    )
-    print(f"Gain over the record: replayed {spread(gains)}, fitted without the refusal {spread(guesses)}.")
-    print(f"Mean distance between the two: {np.abs(np.subtract(guesses, gains)).mean():.0f}.")
+    warnings.filterwarnings("ignore", "No data holds|The logs cannot show", mftorch.MftorchWarning)
+    folsom, path = Folsom(Path(folder)), Path(results)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    done = [json.loads(line) for line in path.read_text().splitlines()] if path.exists() else []
+    for year in map(int, first_years or WATER_YEARS[:-1]):
+        if year not in (rows[0]["pair"] for rows in done):
+            done.append(rows := list(trial(folsom, year)))
+            with path.open("a") as file:
+                print(json.dumps(rows), file=file)
+            means = pd.DataFrame(rows).groupby("method", sort=False)["cost"].mean()
+            print(f"{year}-{year + 1}:", *means.round(1), flush=True)
+    summarise(pd.DataFrame([row for rows in done for row in rows]))
     print(f"{time.process_time():.0f} CPU seconds.")
 
 

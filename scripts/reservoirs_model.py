@@ -12,11 +12,10 @@ import pandas as pd
 from mftorch import LogsTask
 
 CAPACITY = {"FOL": 975_000, "ORO": 3_524_000, "SHA": 4_579_000}
-MEAN_INFLOW = {"FOL": 3500, "ORO": 5000, "SHA": 7200}
 ACRE_FEET = 1.98347  # in one day of one cubic foot a second
 RELEASES = [500, 1000, 1500, 2000, 2500, 3000, 3500, 5000, 8000, 15000, 30000]
 RESERVE = 300_000
-DAYS, GAMMA = 7, 0.9  # in one transition, and its discount
+GAMMA = 0.9 ** (1 / 7)  # for a day
 WATER_YEARS = range(2001, 2021)  # each runs from the October before to September
 
 
@@ -57,15 +56,11 @@ class Folsom:
     def task(self, first_year: int, lent: list[int], **options) -> LogsTask:
         """Two water years of Folsom, and the water years `lent` of the other two sites, in Folsom's units."""
         columns = [f"{{site}}_{name}" for name in ("STORAGE_AF", "INFLOW_CFS", "OUTFLOW_CFS")]
-        usual = {
-            "sources": None if lent else [],
-            "lend": [[f"{year - 1}-10", f"{year}-09"] for year in lent] or None,
-            "hold": DAYS,
-            "gamma": GAMMA,
-        }
         return LogsTask(
             {site: self.folder / f"{site}.csv" for site in CAPACITY},
             target="FOL",
+            sources=None if lent else [],
+            lend=[[f"{year - 1}-10", f"{year}-09"] for year in lent] or None,
             train=[f"{first_year - 1}-10", f"{first_year + 1}-09"],
             time="datetime",
             state=columns[:2],
@@ -78,15 +73,17 @@ class Folsom:
             action_levels=RELEASES,
             capacity=CAPACITY,
             scaled=columns,
-            **usual | options,
+            gamma=GAMMA ** options.get("hold", 1),
+            **options,
         )
-
-    def release_demand(self, observations):
-        return self.demand(observations[:, 2])
 
     def release_demand_and_floods(self, observations):
         storage, _, day = observations.T
         return np.clip((storage - self.flood_limit(day)) / ACRE_FEET, self.demand(day), RELEASES[-1])
+
+    def hedge(self, observations):
+        """The flood rule, with the least release while the lake is below its reserve."""
+        return np.where(observations[:, 0] < RESERVE, RELEASES[0], self.release_demand_and_floods(observations))
 
     def replay(self, policy, starts: np.ndarray, days: int) -> np.ndarray:
         """(len(starts), days) costs from the recorded storage of each start's row. With no policy, as recorded.
@@ -108,10 +105,10 @@ class Folsom:
             storage = after
         return np.stack(costs, 1)
 
-    def yearly_cost(self, policy, first_year: int) -> float:
-        """The mean cost of the 18 other years. The years before and after the two are each replayed in one run."""
+    def yearly_costs(self, policy, first_year: int) -> pd.Series:
+        """The cost of each of the 18 other years. Those before and after the two are each replayed in one run."""
         spans = [np.flatnonzero(self.year < first_year), np.flatnonzero(self.year > first_year + 1)]
         spans = [rows for rows in spans if len(rows)]
         costs = self.replay(policy, np.array([rows[0] for rows in spans]), max(map(len, spans)))
-        total = sum(row[: len(rows) - 1].sum() for row, rows in zip(costs, spans, strict=True))
-        return float(total / (len(WATER_YEARS) - 2))
+        days = [pd.Series(row[: len(rows) - 1], self.year[rows[:-1]]) for row, rows in zip(costs, spans, strict=True)]
+        return pd.concat(days).groupby(level=0).sum()

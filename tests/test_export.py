@@ -59,6 +59,16 @@ def test_the_default_grid_stays_within_the_samples(lake, tmp_path):
         mftorch.export_table(lake, tmp_path / "table.csv", {"day_of_yaer": 1})
 
 
+def test_the_default_grid_of_a_skewed_column_covers_the_usual_values_and_the_flood(tmp_path):
+    inflow = np.r_[np.linspace(500, 3000, 199), 36_000][:, None]
+    logs = mftorch.Transitions(inflow, np.arange(200) % 2, np.zeros(200), inflow, np.ones(200))
+    learner = mftorch.FQI(mftorch.Task(target=logs))
+    learner.values = lambda states: np.zeros((len(states), 2))
+    mftorch.export_table(learner, tmp_path / "table.csv")
+    grid = np.array([float(row[0]) for row in rows(tmp_path / "table.csv")[1:]])
+    assert grid[0] < 750 and (grid <= 3000).sum() >= 5 and grid[-1] >= 30_000 and not (grid % 10).any()
+
+
 def test_onnx_holds_the_scaling_and_the_actions_and_cannot_run_without_the_mask(lake, tmp_path):
     path = tmp_path / "policy.onnx"
     assert mftorch.export_onnx(lake, path) == ["observations", "legal"]

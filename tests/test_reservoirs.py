@@ -4,6 +4,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import mftorch
+
 
 @pytest.fixture(scope="module")
 def folsom(public_data):
@@ -23,9 +25,23 @@ def test_replaying_the_recorded_releases_gives_the_recorded_storage(folsom):
     assert costs.sum() == pytest.approx(folsom.replay(None, np.array([0]), 730).sum(), rel=0.05)
 
 
-def test_the_task_holds_two_years_of_weeks_and_scores_the_others(folsom):
-    task = folsom.task(2004, ["SHA"])
-    assert len(task.target) in (103, 104) and list(task.sources) == ["SHA"]
+def test_the_task_holds_two_years_and_learns_their_evaporation(folsom):
+    task = folsom.task(2004, [2004, 2005, 2010], dynamics=folsom.balance)
+    assert len(task.target) == 730 and [len(source) for source in task.sources.values()] == [730 + 364] * 2
     assert set(task.target.states[:, 0]) <= set(folsom.storage[np.isin(folsom.year, (2004, 2005))])
-    others = folsom.replay(None, np.array([0]), 7304)[0][~np.isin(folsom.year[:-1], (2004, 2005))]
-    assert folsom.yearly_cost(None, 2004) == pytest.approx(others.sum() / 18, rel=1e-3)
+    (found,) = task.equations.agreements
+    assert found.error == pytest.approx(
+        1.98347 * folsom.evaporation[np.isin(folsom.year, (2004, 2005))].mean(), rel=0.1
+    )
+    assert found.remaining < found.error / 2
+
+
+def test_the_products_replay_agrees_with_the_studys(folsom):
+    task = folsom.task(2013, [], dynamics=folsom.balance, controller=lambda seen: folsom.hedge(seen[None])[0])
+    learner = mftorch.FQI(task)
+    learner.values = lambda states: np.eye(11)[[3] * len(states)]
+    replay = mftorch.evaluate_replay(learner, ["2014-10", "2016-09"])
+    assert replay.periods == ["2014-10", "2015-10"]
+    first = np.flatnonzero(folsom.year == 2015)[:1]
+    for name, policy in (("controller", folsom.hedge), ("recorded operation", None)):
+        assert sum(replay.costs[name]) == pytest.approx(folsom.replay(policy, first, 730).sum(), rel=0.03)

@@ -7,16 +7,22 @@ import pandas as pd
 import pytest
 
 from mftorch import read_transitions
+from mftorch.solvers import grid
 from mftorch.solvers.q_lambda import QLambda
 
 
-def test_from_logs_to_a_release_table(follow):
+def test_from_logs_to_a_release_table(follow, monkeypatch):
     pytest.importorskip("onnxruntime")
+    monkeypatch.setattr(grid, "_MOST_STEPS", 1_500_000)
     outputs, _ = follow("docs/tutorial-logs.md")
-    table = pd.read_csv("releases.csv", index_col="level")
-    assert list(table.index) == list(range(10, 101, 10)) and list(table)[::11] == ["Jan", "Dec"]
-    assert (table.loc[10] <= 5).all() and table.loc[90, "Feb"] == 14 and table.loc[50, "Mar"] == 8
-    assert outputs[-1] in ("release 2.0\n", "release 5.0\n")
+    table = pd.read_csv("releases.csv", index_col=["level", "inflow"])
+    assert len(table) == 30 and list(table)[::11] == ["Jan", "Dec"]
+    assert (table.loc[10, 2] <= 3).all() and table.loc[(90, 20), "Feb"] == 20 and table.loc[(50, 2), "Aug"] == 5
+    marked = pd.read_csv("releases.marked.csv", index_col=["level", "inflow"], dtype={"Jul": str}).loc[50, "Jul"]
+    assert marked.str.startswith("*").tolist() == [False, True, True]
+    assert outputs[-1] in ("release 1.0\n", "release 3.0\n")
+    page = Path("alder/report.html").read_text()
+    assert page.count("<img") == 3 and "dropped before a gap in time" in page and "Final return" not in page
 
 
 def test_from_a_pilot_to_a_measured_policy(follow, monkeypatch):

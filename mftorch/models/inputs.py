@@ -13,7 +13,8 @@ from mftorch.estimators.weights import Belief, sure_shift
 # timetables from one row to the next.
 _SEASON_GAPS = {"day_of_year": 15.0, "day_of_week": 0.25, "hour_of_day": 0.25}
 _INPUT_GAP = 1.0  # in normal scores, so that floods are told apart as finely as they are rare
-_MOST_NEIGHBOURS = 30
+_BLUR = 0.1  # of those gaps; without it, the same few of many equal rows would be drawn every time
+_MOST_NEIGHBOURS = 30  # otherwise the square root of the rows; more would reach into other hours or seasons
 _QUANTILES = 257
 _HARMONICS = 2  # of a seasonal mean: enough for a second peak, such as snowmelt, and few enough for one year's rows
 _SKEWED = 1.0  # an input with more skewness is compared on a scale that is logarithmic for large values
@@ -23,24 +24,22 @@ class Resampler:
     """The nearest-neighbour bootstrap (Lall and Sharma, 1996): what follows a state is what followed one of the rows
     most like it in season and inputs. `columns` names the inputs and the seasons, with the period of each or 0."""
 
-    def __init__(self, values: np.ndarray, weights: np.ndarray, columns: dict[str, float]):
+    def __init__(self, values: np.ndarray, weights: np.ndarray, columns: dict[str, float], rng: np.random.Generator):
         self.weights, self.columns, self._shares = weights, columns, (total := weights.cumsum()) / total[-1]
         shares = stats.norm.cdf(reach := stats.norm.ppf(1 - 0.5 / max(len(values), 2)) * np.linspace(-1, 1, _QUANTILES))
         self.scores, self.quantiles = reach / _INPUT_GAP, np.quantile(values, shares, axis=0).T
-        self.tree = KDTree(self._points(values))
+        self.tree = KDTree(self._points(values, rng))
         self.ranks = np.arange(1, 1 + min(round(len(values) ** 0.5), _MOST_NEIGHBOURS))
 
     def draw(self, values: np.ndarray, shares: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """(N,) a row for each of the (N, C) values, by its uniform number in `shares`."""
         if not self.columns:
             return np.searchsorted(self._shares, shares)
-        # Without the blur, rows that are equally near would always be ranked in the same order.
-        points = self._points(values)
-        rows = self.tree.query(points + rng.normal(0, 0.1, points.shape), self.ranks)[1]
+        rows = self.tree.query(self._points(values, rng), self.ranks)[1]
         chances = self.weights[rows].cumsum(1)
         return rows[np.arange(len(rows)), (chances < shares[:, None] * chances[:, -1:]).sum(1)]
 
-    def _points(self, values: np.ndarray) -> np.ndarray:
+    def _points(self, values: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         parts = [np.zeros(len(values))] * (not self.columns)
         for column, quantiles, (name, period) in zip(values.T, self.quantiles, self.columns.items(), strict=True):
             if period:
@@ -48,7 +47,7 @@ class Resampler:
                 parts += [radius * wave(2 * np.pi * column / period) for wave in (np.sin, np.cos)]
             else:
                 parts.append(np.interp(column, quantiles, self.scores))
-        return np.stack(parts, 1)
+        return np.stack(parts, 1) + rng.normal(0, _BLUR, (len(values), len(parts)))
 
 
 def harmonics(seasons: np.ndarray, periods: np.ndarray, count: int = _HARMONICS) -> np.ndarray:
@@ -113,7 +112,7 @@ class Extension:
         self.floor = -np.inf if (ours[0] < 0).mean() > 0.01 or not scale.unit else min(ours[0].min(), 0)
         self.means = [regression(waves, scale(values)) for values, waves in (ours, theirs)]
         own, other = (scale(x) - waves @ mean for (x, waves), mean in zip((ours, theirs), self.means, strict=True))
-        self.correlation = correlation(own, other)
+        self.correlation = correlation(own, other) if concurrent else 0.0
         self.stretch, self.doubt = (own.std() / other.std() if other.std() > 0 and own.std() > 0 else 1.0), 0.0
         if not concurrent:
             parts = np.array_split(other, max(2, len(other) // len(own)))

@@ -23,6 +23,7 @@ _OWN_NODES, _INPUT_NODES = (12, 48), (5, 12)
 _SEASON_NODES, _SLOW_SEASON_NODES = 96, 8  # at most for the shortest season, and for a longer one beside it
 _DRAWS = 8, 30  # the least and the most at a node
 _MOST_STEPS, _MOST_ROWS = 8_000_000, 32_000_000  # which take about 300 MB, and about ten seconds of the equations
+_LEAST_STEPS = 200_000  # a small grid has few nodes to average its noise over, and gets more draws
 _CHUNK_ROWS = 100_000  # beyond this, the cost of a call no longer matters and that of memory does
 _LOGGED_SHARE = 0.3  # of a column's nodes, kept for its logged range
 _SCORE_SPACING = 0.6  # between the nodes of an input, in normal scores
@@ -59,6 +60,7 @@ class GridSolver(Solver):
             world.task.hold,
         )
         each = int(np.clip(_affordable(hold) / (len(grid) * count), *_DRAWS))
+        each = max(each, _LEAST_STEPS // (len(grid) * count))
         origins = states[:: len(own)].repeat(each, 0)
         luck = world.luck(origins, rng, (np.arange(len(origins)) % each + rng.random(len(origins))) / each)
         draws = _sparse(*given.corners(luck.rows[-1].next_states[:, world.given]), len(given))

@@ -19,13 +19,19 @@ class Controller:
         if not callable(function):
             raise InputError(f"controller must be a function of one observation, not {type(function).__name__}.")
         self.function, self.observations, self.actions = function, observations, actions
+        if hasattr(function, "reset"):
+            function.reset()
 
     def fresh(self) -> "Controller":
         """For a new episode. One that keeps state is copied, so that episodes can run side by side."""
         if not hasattr(self.function, "reset"):
             return self
-        function: Any = deepcopy(self.function)
-        function.reset()
+        try:
+            function = deepcopy(self.function)
+        except Exception as error:
+            raise InputError(
+                f"A controller that has a reset is copied for each episode, which failed: {error}"
+            ) from error
         return Controller(function, self.observations, self.actions)
 
     def __call__(self, states: np.ndarray) -> np.ndarray:

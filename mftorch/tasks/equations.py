@@ -24,6 +24,7 @@ Dynamics = Callable[["pd.DataFrame"], Mapping[str, Any]]
 # Shares of the logged changes. Evaporation or a leak stays well below the first. Beyond the second, to say that nothing
 # changes is far nearer the truth, and limits inside the equations would spoil any correction.
 _SUSPECT, _HOPELESS = 0.25, 1.5
+_ROUNDING = 1e-12  # of a column's size
 _LEAST_STOPS = 20  # an extreme at which the equations stop so often is a limit, such as an empty tank
 _WALKERS, _WALK = 128, 200  # each holds one action, which takes it as far as the equations let that action go
 
@@ -104,8 +105,10 @@ class Equations:
         self.misfits = [Misfit(features, column, sizes, len(own)) for column in errors.T]
         self.leftovers = self.unexplained(logged)
         self.agreements = self._agreements(logged, plain)
-        for found in self.agreements:
-            if found.error > _HOPELESS * found.change > 0:
+        # A column that is held steady hardly changes, so an error must also be large beside what actions can do.
+        swapped = self._called(replace(logged, actions=np.resize(actions, len(logged))))[:, :-1]
+        for found, effect in zip(self.agreements, np.abs(swapped - plain).mean(0), strict=True):
+            if found.error > max(_HOPELESS * found.change, _SUSPECT * effect):
                 raise InputError(found.complaint)
         reached = np.r_[self._walk(logged, actions), plain]
         self.low, self.high = (-_limit(-reached), _limit(reached))
@@ -143,6 +146,7 @@ class Equations:
         own = self.schema.own
         changes, claimed = (after - logged.states[:, own] for after in (logged.next_states[:, own], plain))
         sizes = [np.abs(values).mean(0) for values in (changes, changes - claimed, self.leftovers)]
+        sizes = [size * (size > _ROUNDING * np.abs(logged.states[:, own]).mean(0)) for size in sizes]
         ratios = (changes * np.sign(claimed)).sum(0) / np.maximum(np.abs(claimed).sum(0), 1e-100)
         names = [self.schema.layout.names[column] for column in own]
         return [Agreement(name, *row) for name, row in zip(names, np.c_[*sizes, ratios].tolist(), strict=True)]

@@ -89,8 +89,11 @@ class Guard:
         known, likely, usual = self.support(states)
         if not self.controlled:
             return known | likely, usual
-        assert own is not None or self.task.controller is not None
-        own = self.task.controller.at(states)[:, 0] if own is None else own  # type: ignore[union-attr]
+        if own is None:
+            controller = self.task.controller
+            assert controller is not None
+            # One state at a time is the policy at work, where a controller that keeps state must go on keeping it.
+            own = (controller if len(states) == 1 else controller.at)(states)[:, 0]
         return known & self._at(known, own)[:, None], own
 
     def _at(self, table: Any, values: Any) -> Any:

@@ -81,7 +81,10 @@ class LogsTask(Task):
             box = spaces.Box(logs.levels[0], logs.levels[-1], (), np.float64)
             options |= {"action_space": box, "action_levels": logs.levels}
         options["periodic"] = (own.periodic or {}) | dict(options.get("periodic") or {})
-        super().__init__(target=own, sources={name: self._lent_transitions(name) for name in others}, **options)
+        lent = {name: self._lent_transitions(name) for name in others}
+        if lend is not None and (idle := [name for name in others if not len(lent[name])]):
+            raise InputError(f"The site '{idle[0]}' has no transition within lend={lend}. Leave it out of sources.")
+        super().__init__(target=own, sources={name: steps for name, steps in lent.items() if len(steps)}, **options)
         self.held_out: Samples = self.target[:0]
         if train is not None:
             self.held_out = self.encode(logs.during(self.site, train, outside=True), "The held-out logs")

@@ -44,7 +44,7 @@ class DrivenWorld(World):
             raise InputError(f"The logs to learn from hold no {task.hold} rows in a row.")
         self.given = np.r_[self.schema.inputs, self.schema.seasons]
         columns = {layout.names[column]: layout.periods[column] for column in self.given}
-        self.resampler = Resampler(rows.states[self.firsts][:, self.given], weights[self.firsts], columns)
+        self.resampler = Resampler(rows.states[self.firsts][:, self.given], weights[self.firsts], columns, rng)
         inputs = rows.states[:, self.schema.inputs], rows.next_states[:, self.schema.inputs]
         self.persistence = Persistence(*inputs, self.schema.waves(rows.states))
         facts = {name: (period, unit, first) for name, period, unit, _, first in SEASONS.values()}
