@@ -1,6 +1,6 @@
 """Learn to run a home battery from 60 days of made-up hourly records, and compare with the true optimum.
 
-    python scripts/battery.py [FIRST_SEED] [SEEDS]
+    python scripts/battery.py [FIRST_SEED] [SEEDS] [SOLVER]
 
 A seed picks the records as well as the learner's random numbers. Each policy is scored on the 300 days that follow,
 in the true system. That loses charge as it stands, which the learner's equations leave out.
@@ -114,10 +114,10 @@ def task(rows, **options):
     )
 
 
-def trial(seed, best):
+def trial(seed, best, solver):
     past, future = np.split(inputs(TRAINED + SCORED, np.random.default_rng(seed)), [24 * TRAINED])
     began = time.process_time()
-    learner = mftorch.FQI(task(past, dynamics=balance), seed=seed).fit()
+    learner = mftorch.FQI(task(past, dynamics=balance), seed=seed, solver=solver).fit()
     seconds = time.process_time() - began
     policies = {
         "Dynamic programming with the true distributions": best,
@@ -131,10 +131,10 @@ def trial(seed, best):
     return costs
 
 
-def main(first_seed=100, seeds=10):
+def main(first_seed=100, seeds=10, solver=None):
     torch.set_num_threads(1)
     best = optimum()
-    costs = pd.DataFrame([trial(seed, best) for seed in range(int(first_seed), int(first_seed) + int(seeds))])
+    costs = pd.DataFrame([trial(seed, best, solver) for seed in range(int(first_seed), int(first_seed) + int(seeds))])
     least, none = costs.iloc[:, 0], costs.iloc[:, -1]
     print("\n| Method | Cost a day | Above the optimum, % | Worst seed, % | Share of the optimum's saving, % |")
     print("|---" * 5 + "|")

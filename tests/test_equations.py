@@ -282,7 +282,8 @@ def test_compare_replays_every_method_and_keeps_names_as_text(tmp_path, monkeypa
     monkeypatch.setattr("sys.argv", ["mftorch", "compare", *line, "hydra.sweep.dir=all"])
     main()
     assert "IWFQI is better than the controller" in capsys.readouterr().out
-    costs = {row["method"]: float(row["cost"]) for row in csv.DictReader(Path("all/report/table.csv").open())}
+    table = csv.DictReader(Path("all/report/table.csv").read_text().splitlines())
+    costs = {row["method"]: float(row["cost"]) for row in table}
     summaries = [json.loads(path.read_text()) for path in Path("all").glob("method=learner*/summary.json")]
     assert list(costs) == ["IWFQI", "high fidelity alone", "recorded operation", "controller"]
     assert costs["IWFQI"] == pytest.approx(-np.mean([summary["eval_return"] for summary in summaries]))

@@ -82,9 +82,10 @@ def decisions(learner: Learner, states: np.ndarray) -> tuple[np.ndarray, np.ndar
 
 
 def covered_states(learner: Learner) -> np.ndarray:
-    """Rows whose columns are each spread as the policy's data is. Equations take training far beyond the logs."""
+    """Rows whose columns are each spread as the policy's data is. Equations take training far beyond the logs, and
+    there the rarest extremes are left out."""
     guard = learner.domain.guard
-    return learner.target.states if guard is None or guard.follows else guard.support.quantiles
+    return learner.target.states if guard is None or guard.follows else guard.support.quantiles[1:-1]
 
 
 def _axes(learner: Learner, grid: Grid) -> dict[str, np.ndarray]:
@@ -122,7 +123,7 @@ def _round_values(name: str, values: np.ndarray) -> np.ndarray:
     marks = np.unique(np.quantile(values, _SHARES))
     gaps = np.gradient(marks) if len(marks) > 1 else np.diff(ticks[:2])
     rounded = np.array([round(mark, -floor(log10(gap))) for mark, gap in zip(marks.tolist(), gaps, strict=True)])
-    return np.union1d(rounded.clip(low, high), _ticks(low, high, 5))
+    return np.union1d(rounded[(rounded >= low) & (rounded <= high)], _ticks(low, high, 5))
 
 
 def _ticks(low: float, high: float, most: int) -> np.ndarray:

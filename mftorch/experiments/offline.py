@@ -62,7 +62,7 @@ def evaluate_offline(learner: Learner, logs: Transitions | Samples | str | PathL
     """
     logs = read_transitions(logs) if isinstance(logs, str | PathLike) else logs
     samples = logs if isinstance(logs, Samples) else learner.task.encode(logs, "The held-out logs")
-    _refuse_seen(samples, learner.target)
+    refuse_seen(samples, learner.target)
     learner.domain.deadline = learner.domain.deadline or find_deadline(samples, learner.task.layout, learner.horizon)
     samples = learner.domain.ended(samples)
     episodic = bool(samples.terminated.any())
@@ -105,7 +105,7 @@ def evaluate_offline(learner: Learner, logs: Transitions | Samples | str | PathL
     return replace(result, policy=policy, behaviour=logged, gain=lead)
 
 
-def _refuse_seen(samples: Samples, trained: Samples) -> None:
+def refuse_seen(samples: Samples, trained: Samples) -> None:
     """Steps that are mostly distinct recur only if they are the same steps."""
     held, seen = (
         {row.tobytes() for row in np.c_[s.states, s.actions, s.rewards, s.next_states]} for s in (samples, trained)

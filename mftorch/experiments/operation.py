@@ -10,14 +10,14 @@ from mftorch.data.files import replacing
 from mftorch.data.time_series import SEASONS
 from mftorch.experiments.folder import OPERATION
 from mftorch.experiments.lookup import covered_states, decisions
-from mftorch.experiments.replay import Replay, evaluate_replay
+from mftorch.experiments.replay import POLICY, Replay, evaluate_replay
 from mftorch.learners.base import Learner
 from mftorch.tasks.logs import LogsTask
 
 _CELLS = 60  # along each axis of the rule curves
 _PANELS = 0.1, 0.5, 0.9  # the quantiles of a third column at which they are drawn
 _USUAL_INPUTS = 0.01, 0.99  # one flood must not squeeze all other days into a corner
-_SHOWN_ROWS, _DRAWN_STEPS, _DOTS = 5, 20_000, 800
+_SHOWN_ROWS, _DRAWN_STEPS, _CLOSE_STEPS, _DOTS = 5, 20_000, 150, 800
 
 
 def record_operation(learner: Learner, folder: Path) -> dict[str, Any]:
@@ -72,13 +72,21 @@ def _rule_curves(learner: Learner, task: LogsTask) -> dict[str, np.ndarray]:
 
 
 def _trajectories(replay: Replay, task: LogsTask) -> dict[str, np.ndarray]:
+    """All of the replay, thinned, and row by row the stretch in which the policy cost most."""
     assert task.equations is not None
-    own, kept = task.equations.schema.own, slice(None, None, 1 + len(task.replayed) // _DRAWN_STEPS)
-    times = task.replayed.times[kept]
-    return {
-        "times": times[:, 0].astype("datetime64[s]") if task.logs.dated else times[:, 0],
-        "scored": task.unseen(times),
+    own, times = task.equations.schema.own, task.replayed.times
+    scored, width = task.unseen(times), min(_CLOSE_STEPS, -(-len(times) // 4))
+    totals = np.r_[0, np.cumsum(task.equations.rewards(replay.rows[POLICY]) * scored)]
+    first = int((totals[width:] - totals[:-width]).argmin())
+    arrays = {
         "operators": np.array(list(replay.rows)),
         "traced": np.array([*np.array(task.layout.names)[own], task.action]),
-        "traces": np.array([np.c_[rows.states[kept][:, own], rows.actions[kept]] for rows in replay.rows.values()]),
     }
+    for view, kept in (
+        ("all", slice(None, None, 1 + len(times) // _DRAWN_STEPS)),
+        ("close", slice(first, first + width)),
+    ):
+        traces = [np.c_[rows.states[kept][:, own], rows.actions[kept]] for rows in replay.rows.values()]
+        arrays[f"{view}_times"] = times[kept, 0].astype("datetime64[s]" if task.logs.dated else float)
+        arrays |= {f"{view}_scored": scored[kept], f"{view}_traces": np.array(traces)}
+    return arrays

@@ -63,21 +63,28 @@ def rules_figure(arrays: Arrays) -> "Figure":
 
 
 def replay_figure(arrays: Arrays) -> "Figure":
-    """Each column that the equations move, and the action, over the held-out time."""
-    times, names = arrays["times"], arrays["traced"].tolist()
+    """Each column that the equations move, and the action: over all the held-out time, and close up."""
+    from matplotlib import dates
+
+    names = arrays["traced"].tolist()
     figure = new_figure(10, 0.8 + 2.2 * len(names))
-    panels = figure.subplots(len(names), sharex=True)
-    # No line is drawn across the time that the policy learned from.
-    gaps = np.flatnonzero(np.diff(times) > 10 * np.median(np.diff(times))) + 1 if len(times) > 1 else np.zeros(0, int)
-    broken = np.insert(times, gaps, times[gaps - 1])
-    for column, (panel, name) in enumerate(zip(panels, names, strict=True)):
-        for operator, trace in zip(arrays["operators"].tolist(), arrays["traces"][..., column], strict=True):
-            style = {"color": _COLOURS[operator], "linewidth": 0.8, "zorder": 5 - list(_COLOURS).index(operator)}
-            panel.plot(broken, np.insert(trace, gaps, np.nan), label=operator, **style)
-        _shade(panel, broken, np.insert(~arrays["scored"], gaps, False))
-        _label(panel, "", name)
-        panel.margins(x=0)
-    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside upper center", ncols=3, frameon=False)
+    panels = figure.subplots(len(names), 2, sharex="col", width_ratios=(2, 1))
+    for view, column in zip(("all", "close"), panels.T, strict=True):
+        # No line is drawn across the time that the policy learned from.
+        steps = np.diff(times := arrays[f"{view}_times"])
+        gaps = np.flatnonzero(steps > 10 * np.median(steps) if len(steps) else []) + 1
+        times = np.insert(times, gaps, times[gaps - 1])
+        for panel, name, traces in zip(column, names, np.moveaxis(arrays[f"{view}_traces"], -1, 0), strict=True):
+            for operator, trace in zip(arrays["operators"].tolist(), traces, strict=True):
+                style = {"color": _COLOURS[operator], "linewidth": 0.8, "zorder": 5 - list(_COLOURS).index(operator)}
+                panel.plot(times, np.insert(trace, gaps, np.nan), label=operator, **style)
+            _shade(panel, times, np.insert(~arrays[f"{view}_scored"], gaps, False))
+            _label(panel, "", name if view == "all" else "")
+            panel.margins(x=0)
+        if times.dtype.kind == "M":
+            column[-1].xaxis.set_major_locator(ticks := dates.AutoDateLocator(minticks=3, maxticks=8))
+            column[-1].xaxis.set_major_formatter(dates.ConciseDateFormatter(ticks))
+    figure.legend(*panels[0, 0].get_legend_handles_labels(), loc="outside upper center", ncols=3, frameon=False)
     return figure
 
 

@@ -58,9 +58,9 @@ def operation_sections(
             "table": [["Run by", f"Cost a {replay.unit}", "Worst", "The policy saves"], *_cost_rows(replay)],
             "image": saved(costs_figure(replay), out / "costs"),
         }
-    if "traces" in arrays:
-        note = "The held-out inputs, run through the equations."
-        note += " Grey stretches are not scored, since other sites lend their inputs." * (not arrays["scored"].all())
+    if "traced" in arrays:
+        note = "The held-out inputs, run through the equations. On the right is the policy's costliest stretch."
+        note += " Grey stretches are not scored, since other sites lend their inputs." * (not arrays["all_scored"].all())
         yield {
             "title": "The replay over the record",
             "note": note,

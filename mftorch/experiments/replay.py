@@ -9,6 +9,7 @@ from mftorch.data.time_series import Period
 from mftorch.data.times import period_rows
 from mftorch.errors import InputError
 from mftorch.estimators.intervals import Interval, mean_interval
+from mftorch.experiments.offline import refuse_seen
 from mftorch.experiments.text import counted, listing, relation
 from mftorch.learners.base import Learner
 from mftorch.tasks.equations import Equations
@@ -77,6 +78,7 @@ def evaluate_replay(learner: Learner, period: Period | None = None) -> Replay:
     if not isinstance(task, LogsTask) or (equations := task.equations) is None:
         raise InputError("A replay needs the system's equations. Give the LogsTask its dynamics.")
     learner.trained()
+    refuse_seen(task.held_out, learner.target)
     if refusal := why_no_replay(task, period):
         return Replay("period", refusal)
     logged, periods = _held_out(task, period), task.periods

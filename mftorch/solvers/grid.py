@@ -16,16 +16,15 @@ from mftorch.models.grid import Grid, GridValues
 from mftorch.solvers.solver import Problem, Solver
 from mftorch.tasks.domain import legal_or_all
 from mftorch.tasks.logs import LogsTask
-from mftorch.worlds.driven import DrivenWorld
+from mftorch.worlds.driven import DrivenWorld, logged_width
 
 # The least and the most nodes of a column that the equations move, and of an input. With fewer, a network does better.
 _OWN_NODES, _INPUT_NODES = (12, 48), (5, 12)
 _SEASON_NODES, _SLOW_SEASON_NODES = 96, 8  # at most for the shortest season, and for a longer one beside it
 _DRAWS = 8, 30  # the least and the most at a node
-_MOST_STEPS, _MOST_ROWS = 8_000_000, 32_000_000  # which take about 300 MB, and about ten seconds of the equations
+_MOST_STEPS, _MOST_ROWS = 8_000_000, 32_000_000  # which take 100 to 400 MB, and about ten seconds of the equations
 _LEAST_STEPS = 200_000  # a small grid has few nodes to average its noise over, and gets more draws
 _CHUNK_ROWS = 100_000  # beyond this, the cost of a call no longer matters and that of memory does
-_LOGGED_SHARE = 0.3  # of a column's nodes, kept for its logged range
 _SCORE_SPACING = 0.6  # between the nodes of an input, in normal scores
 _EVALUATIONS, _MOST_IMPROVEMENTS, _TOLERANCE = 30, 60, 1e-5  # of modified policy iteration (Puterman and Shin, 1978)
 
@@ -64,21 +63,22 @@ class GridSolver(Solver):
         origins = states[:: len(own)].repeat(each, 0)
         luck = world.luck(origins, rng, (np.arange(len(origins)) % each + rng.random(len(origins))) / each)
         draws = _sparse(*given.corners(luck.rows[-1].next_states[:, world.given]), len(given))
-        rewards, targets, weights, chunk = [], [], [], max(1, _CHUNK_ROWS // (count * each * hold))
+        rewards, chunk = np.zeros((len(grid), count)), max(1, _CHUNK_ROWS // (count * each * hold))
+        targets, weights = (np.zeros((len(grid), count, each << len(own.axes)), kind) for kind in (np.int32, float))
         try:
             for first in range(0, len(grid), chunk):
-                nodes, actions, drawn = np.indices((min(chunk, len(grid) - first), count, each)).reshape(3, -1)
+                part = slice(first, first + chunk)
+                nodes, actions, drawn = np.indices((len(rewards[part]), count, each)).reshape(3, -1)
                 drawn += (nodes + first) // len(own) * each
                 steps = world.sample(states.take(nodes + first, 0), actions, luck[drawn])
                 corners, shares = own.corners(steps.next_states[:, world.schema.own])
-                rewards.append(steps.rewards.reshape(-1, count, each).mean(2))
-                targets.append((corners + len(own) * drawn[:, None]).astype(np.int32))
-                weights.append(shares / each)
+                rewards[part] = steps.rewards.reshape(-1, count, each).mean(2)
+                targets[part] = (corners + len(own) * drawn[:, None]).reshape(targets[part].shape)
+                weights[part] = shares.reshape(weights[part].shape) / each
                 self.learner.progress.playing(self.title, first * count * each, len(grid) * count * each)
         finally:
             self.learner.progress.close()
-        parts = (np.concatenate(part).reshape(len(grid) * count, -1) for part in (targets, weights))
-        return np.concatenate(rewards), _sparse(next(parts), next(parts), len(origins) * len(own)), draws
+        return rewards, _sparse(targets.reshape(rewards.size, -1), weights, len(origins) * len(own)), draws
 
     def _iterate(self, rewards: np.ndarray, barred: np.ndarray, moves: csr_array, draws: csr_array) -> np.ndarray:
         gamma, worth, nodes = self.domain.gamma, np.zeros(len(rewards)), np.arange(len(rewards))
@@ -131,16 +131,14 @@ def _axis(world: DrivenWorld, column: int, size: int) -> np.ndarray:
     logged, period = world.task.target.states[:, column], world.task.layout.periods[column]
     if column in world.schema.seasons:  # where a step ends on a node, the clock is not blurred
         return logged[0] + np.arange(size) * period / size
-    values = (world.rows.states if column in world.schema.inputs else world.pool)[:, column]
+    values = (world.rows.states if column in world.schema.inputs else world.reached)[:, column]
     if len(distinct := np.unique(values)) <= size:
         return distinct
     if period:
         return values.min() + np.arange(size) * period / size
     if column in world.schema.inputs:
         return np.unique(np.quantile(values, stats.norm.cdf(_SCORE_SPACING * (np.arange(size) - (size - 1) / 2))))
-    edges = np.unique(
-        [values.min(), values.max(), *logged[[logged.argmin(), logged.argmax()]].clip(values.min(), values.max())]
-    )
-    shares = (1 - _LOGGED_SHARE) * np.interp(edges, edges[[0, -1]], [0, 1])
-    shares += _LOGGED_SHARE * np.interp(edges, [logged.min(), logged.max()], [0, 1])
-    return np.unique(np.interp(np.linspace(shares[0], shares[-1], size), shares, edges))
+    # Nearly even across the logged range, and ever wider beyond it.
+    centre, width = (logged.min() + logged.max()) / 2, logged_width(logged, values)
+    first, last = np.arcsinh((distinct[[0, -1]] - centre) / width)
+    return (centre + width * np.sinh(np.linspace(first, last, size))).clip(distinct[0], distinct[-1])

@@ -59,7 +59,8 @@ class LogsTask(Task):
         given = _reading_options(options, files)
         recorder = None if dynamics is None else _recorder(dynamics, given)
         units: dict[str, Any] = {} if target is None else {"units_of": str(target)}
-        self.logs = logs = read_logs(files, **units | given | {"reward": recorder or given["reward"]})
+        reading: dict[str, Any] = units | given | {"reward": recorder or given["reward"]}
+        self.logs = logs = read_logs(files, **reading)
         if target is None and (len(logs) > 1 or "capacity" in given):
             raise InputError(f"Name the site to be controlled with target=. The logs hold {', '.join(logs)}.")
         self.site = _site(logs, next(iter(logs)) if target is None else target)

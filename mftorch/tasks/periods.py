@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mftorch.data.times import DAY
+from mftorch.data.dates import DAY
 
 # Each unit's length in months or days, and how many make it the unit. Shorter ones are less independent of each other,
 # so two years are preferred to 24 months.

@@ -66,6 +66,10 @@ class Driving(Transfer):
         self.lending = lending
 
     def fit(self, target: Samples, rng: np.random.Generator) -> Problem:
+        if len(target) > len(self.domain.task.target):
+            raise InputError(
+                "With dynamics, observed steps cannot be used, as they have no times. Add them to the logs."
+            )
         return DrivenProblem(self.learner, self.domain, self.lending, self.solver.steps, rng)
 
 

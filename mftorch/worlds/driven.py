@@ -14,7 +14,8 @@ from mftorch.worlds.world import Moves, World
 
 _USUAL_ERRORS = 0.01, 0.99  # the quantiles within which an unexplained error is a disturbance, and no misreading
 _WALKERS, _WALKED_ROWS, _HELD_ACTIONS = 400, 360, 3  # long enough with one action to fill or to empty a store
-_FURTHEST = 3.0  # in logged ranges: so far beyond the logs does training go, in a column that has no limit
+_FURTHEST = 3.0  # logged ranges beyond the logs; from further out, episodes would teach little but their own huge costs
+_LEAST_WIDTH = 0.025  # about the spacing of a grid
 _HORIZONS, _SHORTEST, _LONGEST = 3, 20, 400  # an episode's length in horizons of 1 / (1 - gamma), and in steps
 
 
@@ -31,7 +32,10 @@ class Luck:
 
 class DrivenWorld(World):
     """A step follows a logged row like its state for `hold` rows, with one action. `rows` are the logs of any sites in
-    the target's terms, and `weights` (N,) say how often each is drawn. The pool holds reachable states."""
+    the target's terms, and `weights` (N,) say how often each is drawn.
+
+    The pool holds the `reached` states, less those that are very far out in a column with no limit.
+    """
 
     batched = True
     pool: np.ndarray
@@ -53,7 +57,8 @@ class DrivenWorld(World):
         errors = self.equations.leftovers
         self.disturbances = errors.clip(*np.quantile(errors, _USUAL_ERRORS, axis=0))
         self.horizon = int(np.clip(_HORIZONS / (1.0001 - task.gamma), _SHORTEST, _LONGEST))
-        self.pool = self._reachable(weights[self.firsts], rng)
+        self.reached = self._reachable(weights[self.firsts], rng)
+        self.pool = self.reached[self._plausible(self.reached)]
 
     def lanes(self, most: int) -> int:
         return most
@@ -104,18 +109,21 @@ class DrivenWorld(World):
         own, codec, logged = self.schema.own, self.task.actions, self.task.target.states
         states = self.rows.states[rng.choice(self.firsts, _WALKERS, p=weights / weights.sum())]
         states[:, own] = rng.choice(logged, _WALKERS)[:, own]
-        spare, visited = _FURTHEST * np.ptp(logged[:, own], axis=0), [states]
-        low, high = (
-            np.where(np.isfinite(limit) | (spare == 0), limit, loose)
-            for limit, loose in (
-                (self.equations.low, logged[:, own].min(0) - spare),
-                (self.equations.high, logged[:, own].max(0) + spare),
-            )
-        )
+        visited = [states]
         for _ in range(_HELD_ACTIONS):
             actions = codec.draw(codec.uniform(_WALKERS), rng)
             for _ in range(-(-_WALKED_ROWS // (_HELD_ACTIONS * self.task.hold))):
                 states = self.sample(states, actions, self.luck(states, rng)).next_states
-                states[:, own] = states[:, own].clip(low, high)
                 visited.append(states)
         return np.concatenate(visited)
+
+    def _plausible(self, states: np.ndarray) -> np.ndarray:
+        values, logged = states[:, self.schema.own], self.task.target.states[:, self.schema.own]
+        spare = _FURTHEST * logged_width(logged, values)
+        low = (values >= logged.min(0) - spare) | np.isfinite(self.equations.low)
+        return np.all(low & ((values <= logged.max(0) + spare) | np.isfinite(self.equations.high)), 1)
+
+
+def logged_width(logged: np.ndarray, reached: np.ndarray) -> np.ndarray:
+    """The range of each logged column, or a part of what can be reached if the operators held it nearly steady."""
+    return np.maximum(np.ptp(logged, axis=0), _LEAST_WIDTH * np.ptp(reached, axis=0))
