@@ -1,22 +1,21 @@
 """Learn to run Folsom Lake from two years of its records, with and without its mass balance and the other sites.
 
-    python scripts/reservoirs.py FOLDER [RESULTS] [FIRST_YEAR ...]
+    python scripts/reservoirs.py FOLDER [--gamma 0.997] [--pairs 2004 2014]
 
-FOLDER holds FOL.csv, ORO.csv, SHA.csv and folsom_demand.txt; reservoirs_model.py says where they come from. Every pair
-of consecutive water years is tried, unless some are named. Each pair's costs are added to RESULTS, by default
-outputs/reservoirs.jsonl, and a pair that is there already is not run again.
+FOLDER holds FOL.csv, ORO.csv, SHA.csv and folsom_demand.txt; reservoirs_model.py says where they come from. Each pair's
+costs are added to a file in outputs/, and a pair that is there already is not run again.
 """
 
 import json
-import sys
 import time
 import warnings
+from argparse import ArgumentParser, RawDescriptionHelpFormatter
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import torch
-from reservoirs_model import WATER_YEARS, Folsom
+from reservoirs_model import GAMMA, WATER_YEARS, Folsom
 from reservoirs_planning import plan
 
 import mftorch
@@ -36,18 +35,21 @@ def methods(folsom, year):
         return folsom.release_demand_and_floods(observation[None])[0]
 
     known = {"dynamics": folsom.balance}
-    return {
+    planners = {
         OURS: (True, learned(mftorch.IWFQI, known)),
         "IW-FQI, sources scaled by capacity alone": (True, learned(mftorch.IWFQI, known, correct=False, weigh=False)),
         "FQI, Folsom's inflows alone": (False, learned(mftorch.FQI, known)),
         "Dynamic programming, with the other sites": (True, lambda lent: plan(folsom, year, lent)),
         "Dynamic programming, Folsom's inflows alone": (False, lambda lent: plan(folsom, year, lent)),
+    }
+    others = {
         "Hedged rule": (False, lambda _: folsom.hedge),
         "Recorded operation": (False, lambda _: None),
         RULE: (False, lambda _: folsom.release_demand_and_floods),
         GUARDED: (True, learned(mftorch.IWFQI, WEEK | {"controller": rule})),
         "FQI without equations or a controller": (False, learned(mftorch.FQI, WEEK)),
     }
+    return planners | others if folsom.gamma == GAMMA else planners
 
 
 def trial(folsom, year):
@@ -76,17 +78,23 @@ def summarise(results):
     for name, seconds in results.groupby("method", sort=False)["seconds"].max().items():
         gaps = " | ".join("" if name == OURS else spread(costs[name] - costs[OURS]) for costs in (pairs, years))
         print(f"| {name} | {pairs[name].mean():.1f} | {pairs[name].max():.1f} | {gaps} | {seconds:.0f} |")
-    gaps = [spread(costs[GUARDED] - costs[RULE]) for costs in (pairs, years)]
-    print(f"\n{GUARDED}, minus that rule: {gaps[0]} over pairs, and {gaps[1]} over years.")
+    if GUARDED in pairs:
+        gaps = [spread(costs[GUARDED] - costs[RULE]) for costs in (pairs, years)]
+        print(f"\n{GUARDED}, minus that rule: {gaps[0]} over pairs, and {gaps[1]} over years.")
 
 
-def main(folder, results="outputs/reservoirs.jsonl", *first_years):
+def main():
+    parser = ArgumentParser(description=__doc__, formatter_class=RawDescriptionHelpFormatter)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--gamma", type=float, default=GAMMA, help="a day's discount, for the methods with equations")
+    parser.add_argument("--pairs", type=int, nargs="+", default=WATER_YEARS[:-1], help="their first water years")
+    options = parser.parse_args()
     torch.set_num_threads(1)
     warnings.filterwarnings("ignore", "No data holds|The logs cannot show", mftorch.MftorchWarning)
-    folsom, path = Folsom(Path(folder)), Path(results)
+    folsom, path = Folsom(options.folder, options.gamma), Path("outputs", f"reservoirs_{options.gamma:.4f}.jsonl")
     path.parent.mkdir(parents=True, exist_ok=True)
     done = [json.loads(line) for line in path.read_text().splitlines()] if path.exists() else []
-    for year in map(int, first_years or WATER_YEARS[:-1]):
+    for year in options.pairs:
         if year not in (rows[0]["pair"] for rows in done):
             done.append(rows := list(trial(folsom, year)))
             with path.open("a") as file:
@@ -98,4 +106,4 @@ def main(folder, results="outputs/reservoirs.jsonl", *first_years):
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:]) if len(sys.argv) > 1 else sys.exit(__doc__)
+    main()

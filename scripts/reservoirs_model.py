@@ -15,13 +15,13 @@ CAPACITY = {"FOL": 975_000, "ORO": 3_524_000, "SHA": 4_579_000}
 ACRE_FEET = 1.98347  # in one day of one cubic foot a second
 RELEASES = [500, 1000, 1500, 2000, 2500, 3000, 3500, 5000, 8000, 15000, 30000]
 RESERVE = 300_000
-GAMMA = 0.9 ** (1 / 7)  # for a day
+GAMMA = 0.9 ** (1 / 7)  # for a day, so a horizon of about ten weeks
 WATER_YEARS = range(2001, 2021)  # each runs from the October before to September
 
 
 class Folsom:
-    def __init__(self, folder: Path):
-        self.folder = folder
+    def __init__(self, folder: Path, gamma: float = GAMMA):
+        self.folder, self.gamma = folder, gamma
         self._demand = np.loadtxt(folder / "folsom_demand.txt") * 1000 / ACRE_FEET
         record = pd.read_csv(folder / "FOL.csv", parse_dates=["datetime"])
         self.inflow, self.outflow, self.storage, self.evaporation = (
@@ -73,7 +73,7 @@ class Folsom:
             action_levels=RELEASES,
             capacity=CAPACITY,
             scaled=columns,
-            gamma=GAMMA ** options.get("hold", 1),
+            gamma=self.gamma ** options.get("hold", 1),
             **options,
         )
 

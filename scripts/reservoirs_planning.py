@@ -2,7 +2,7 @@
 
 import numpy as np
 import pandas as pd
-from reservoirs_model import ACRE_FEET, CAPACITY, GAMMA, RELEASES
+from reservoirs_model import ACRE_FEET, CAPACITY, RELEASES
 
 STORAGES = np.linspace(0, CAPACITY["FOL"], 79)
 EDGES = np.geomspace(500, 50_000, 13)  # between the classes of inflow
@@ -44,7 +44,7 @@ def plan(folsom, first_year, lent):
     )
     for day in list(range(364, -1, -1)) * 3:
         onward = np.stack([np.interp(left[..., place], STORAGES, worth[:, one]) for place, one in enumerate(seen)], -1)
-        costs[day] = (folsom.cost(STORAGES[:, None, None], day + 1, releases) + GAMMA * onward) @ chains[day].T
+        costs[day] = (folsom.cost(STORAGES[:, None, None], day + 1, releases) + folsom.gamma * onward) @ chains[day].T
         worth = costs[day].min(1)
 
     def policy(observations):

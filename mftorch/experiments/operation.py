@@ -12,6 +12,7 @@ from mftorch.experiments.folder import OPERATION
 from mftorch.experiments.lookup import covered_states, decisions
 from mftorch.experiments.replay import POLICY, Replay, evaluate_replay
 from mftorch.learners.base import Learner
+from mftorch.models.subset import some_rows
 from mftorch.tasks.logs import LogsTask
 
 _CELLS = 60  # along each axis of the rule curves
@@ -28,7 +29,7 @@ def record_operation(learner: Learner, folder: Path) -> dict[str, Any]:
     facts: dict[str, Any] = {"site": task.site, "accounts": _accounts(task), "warnings": [], "replay": None}
     arrays, scores = _rule_curves(learner, task), {}
     if guard is not None and guard.follows is not None:
-        states = learner.target.states[:: 1 + len(learner.target) // _DOTS]
+        states = learner.target.states[some_rows(len(learner.target), _DOTS)]
         facts |= {"follows": guard.follows, "evident": float(decisions(learner, states)[1].mean())}
         facts["warnings"] = [guard.verdict] if guard.verdict else []
     if task.equations is not None:
@@ -67,7 +68,7 @@ def _rule_curves(learner: Learner, task: LogsTask) -> dict[str, np.ndarray]:
     actions, evident = (part.reshape(states.shape[:-1]) for part in decisions(learner, states.reshape(-1, len(names))))
     levels = np.zeros(0) if task.actions.continuous else task.actions.values.astype(float).ravel()
     arrays = {"columns": np.array(names)[shown], "actions": actions, "evident": evident, "levels": levels}
-    arrays |= {"action": np.array(task.action), "logged": seen[:: 1 + len(seen) // _DOTS, shown]}
+    arrays |= {"action": np.array(task.action), "logged": seen[some_rows(len(seen), _DOTS)][:, shown]}
     return arrays | {f"axis_{place}": axis for place, axis in enumerate(axes)}
 
 

@@ -60,7 +60,9 @@ def operation_sections(
         }
     if "traced" in arrays:
         note = "The held-out inputs, run through the equations. On the right is the policy's costliest stretch."
-        note += " Grey stretches are not scored, since other sites lend their inputs." * (not arrays["all_scored"].all())
+        note += " Grey stretches are not scored, since other sites lend their inputs." * (
+            not arrays["all_scored"].all()
+        )
         yield {
             "title": "The replay over the record",
             "note": note,

@@ -78,7 +78,8 @@ def evaluate_replay(learner: Learner, period: Period | None = None) -> Replay:
     if not isinstance(task, LogsTask) or (equations := task.equations) is None:
         raise InputError("A replay needs the system's equations. Give the LogsTask its dynamics.")
     learner.trained()
-    refuse_seen(task.held_out, learner.target)
+    if not np.array_equal(learner.target.states, task.target.states):  # it was loaded into a task with another `train`
+        refuse_seen(task.held_out, learner.target)
     if refusal := why_no_replay(task, period):
         return Replay("period", refusal)
     logged, periods = _held_out(task, period), task.periods

@@ -11,6 +11,7 @@ from mftorch.data.arrays import beside
 from mftorch.data.layout import Layout
 from mftorch.models.points import farthest_points
 from mftorch.models.scaling import Scaling
+from mftorch.models.subset import some_rows
 
 _CENTRES, _CANDIDATES = 1000, 6000
 _REACH = 0.35  # standard deviations in each column
@@ -35,7 +36,7 @@ class Support:
     def of(cls, layout: Layout, states: np.ndarray, actions: np.ndarray, count: int) -> "Support":
         """With no behaviour yet."""
         points = (scaling := Scaling.of(layout, states))(states)
-        some = points[:: 1 + len(points) // _CANDIDATES]
+        some = points[some_rows(len(points), _CANDIDATES)]
         centres = some[farthest_points(torch.from_numpy(some), _CENTRES).numpy()]
         known = np.zeros((len(centres), count), bool)
         support = cls(

@@ -8,6 +8,7 @@ import numpy as np
 from mftorch.data.arrays import beside, namespace
 from mftorch.data.samples import Samples
 from mftorch.estimators.confounding import LEAST_ROWS, confounding
+from mftorch.models.subset import some_rows
 from mftorch.models.support import Support
 from mftorch.tasks.task import Task
 
@@ -47,7 +48,7 @@ class Guard:
         doubt = _doubt(task, [target, *sources], support)
         if confounded := doubt is not None:
             support.known[:] = support.likely[:] = False
-        elif (support(target.states[:: 1 + len(target) // _TESTED_ROWS])[0].sum(1) > 1).mean() < _LEAST_CHOICE:
+        elif (support(target.states[some_rows(len(target), _TESTED_ROWS)])[0].sum(1) > 1).mean() < _LEAST_CHOICE:
             doubt = "hardly any state has several logged steps with each of two actions"
         follows = "the logged behaviour" if task.controller is None else "the controller"
         return cls(task, support, follows, doubt, confounded)
@@ -76,8 +77,10 @@ class Guard:
         """The (N, 1) continuous `actions`, with the baseline's in place of those that the policy may not take."""
         if self.follows is None:
             return actions
-        (options, baseline), codec = self._options(states, own), self.task.actions
-        baseline = baseline.clip(float(codec.low[0]), float(codec.high[0]))  # type: ignore[attr-defined]
+        codec: Any = self.task.actions
+        options, baseline = self._options(states, own)
+        if not codec.inferred:  # the range of the logs is no limit for a controller
+            baseline = baseline.clip(float(codec.low[0]), float(codec.high[0]))
         return namespace(states).where(self._at(options, actions[:, 0]), actions[:, 0], baseline)[:, None]
 
     def evident(self, states: np.ndarray, actions: np.ndarray) -> np.ndarray:
@@ -129,7 +132,7 @@ def _numbered(task: Task, actions: np.ndarray) -> np.ndarray:
 def _doubt(task: Task, sites: list[Samples], support: Support) -> str | None:
     every, layout = Samples.join(sites), task.layout
     rows = np.flatnonzero(~every.last[:-1]) + 1
-    if len(rows := rows[:: 1 + len(rows) // _TESTED_ROWS]) < LEAST_ROWS:
+    if len(rows := rows[some_rows(len(rows), _TESTED_ROWS)]) < LEAST_ROWS:
         return None
     # Sites differ in their operators and their weather, which is no secret that the state keeps.
     site = np.repeat(np.arange(len(sites)), list(map(len, sites)))[rows]
