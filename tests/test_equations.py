@@ -24,7 +24,12 @@ STATES = np.indices((MOST + 1, 3)).reshape(2, -1).T.astype(float)
 
 
 @pytest.fixture(autouse=True)
-def small_grids(monkeypatch):
+def small_fits(monkeypatch):
+    """The shop is full or empty within a few steps."""
+    monkeypatch.setattr("mftorch.tasks.equations._WALK", 10)
+    monkeypatch.setattr("mftorch.worlds.driven._WALKED_ROWS", 24)
+    monkeypatch.setattr("mftorch.models.support._CENTRES", 100)
+    monkeypatch.setattr("mftorch.experiments.operation._CELLS", 10)
     monkeypatch.setattr(grid, "_LEAST_STEPS", 40_000)
 
 

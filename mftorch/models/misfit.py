@@ -2,13 +2,10 @@
 
 import numpy as np
 
-from mftorch.models.subset import some_rows
-
 _FOLDS = 5  # of consecutive rows, since neighbouring rows share their errors
 _RIDGES = 1e-4, 1e-2, 1.0  # for each row
 _HUBER, _PASSES = 3.0, 4  # an error beyond this many typical ones counts as no larger, as a misread gauge should not
 _WORTHWHILE = 0.98  # the share of the held-out error that a further set of features must get below
-_MOST_ROWS = 20_000
 
 
 class Misfit:
@@ -19,8 +16,7 @@ class Misfit:
         self.low, self.high = features.min(0), features.max(0)
         self.low[:free], self.high[:free] = -np.inf, np.inf
         self.centre, self.spread = features.mean(0), np.where(np.ptp(features, axis=0) > 0, features.std(0), np.inf)
-        rows = some_rows(len(errors), _MOST_ROWS)
-        inputs, errors = self._inputs(features[rows]), errors[rows]
+        inputs = self._inputs(features)
         self.slopes, best = np.zeros(inputs.shape[1]), np.abs(errors).mean()
         folds = np.arange(len(errors)) * _FOLDS // len(errors)
         for size in sizes if len(errors) >= 2 * _FOLDS else ():

@@ -15,6 +15,7 @@ from mftorch.data.time_series import SEASONS, Logs, Period, read_logs
 from mftorch.data.times import period_rows
 from mftorch.data.transitions import Transitions
 from mftorch.errors import InputError, MftorchWarning, suggestion
+from mftorch.models.subset import some_rows
 from mftorch.tasks.controller import Controller
 from mftorch.tasks.equations import Dynamics, Equations, Schema
 from mftorch.tasks.periods import Periods, overlaps
@@ -22,6 +23,7 @@ from mftorch.tasks.rows import Recorder, Rows
 from mftorch.tasks.task import Task
 
 _LEAST_SCORED = 1 / 3  # of the held-out periods; if the sources' weather leaves fewer unseen, they lend less
+_CHECKED_ROWS = 20_000  # against the equations; more would not change a linear fit of their errors
 _TRIED_STATES = 50  # on which the controller is tried when the task is made
 
 
@@ -144,7 +146,8 @@ class LogsTask(Task):
         schema = Schema(self.site, self.layout, own, inputs, seasons, self.action, extras, self.logs.dated, at_end)
         space: Any = codec.space
         actions = np.linspace(space.low, space.high, 8) if codec.continuous else codec.values.astype(float)
-        equations = Equations(dynamics, given["reward"], schema, self.rows[self.site], actions.ravel())
+        logged = self.rows[self.site][some_rows(len(self.rows[self.site]), _CHECKED_ROWS)]
+        equations = Equations(dynamics, given["reward"], schema, logged, actions.ravel())
         for found in equations.agreements:
             if found.contradicted:
                 warnings.warn(found.warning, MftorchWarning, 3)

@@ -57,7 +57,7 @@ class Recorder:
         return self.reward(frame.copy())
 
     def rows(self, logs: Logs, site: str, action: str, extras: list[str]) -> Rows:
-        frame, steps, (first, last) = self.frames[site], logs[site], logs.times[site].T
+        frame, steps, (first, last) = self.frames.pop(site), logs[site], logs.times[site].T
         names, hold = list(steps.columns or ()), len(frame) // len(steps)
         edges = np.linspace(first, last, hold + 1, axis=1)
         states, next_states, others = (
