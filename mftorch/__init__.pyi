@@ -14,6 +14,7 @@ from .experiments.offline import evaluate_offline as evaluate_offline
 from .experiments.online import evaluate_online as evaluate_online
 from .experiments.onnx_export import export_onnx as export_onnx
 from .experiments.pilot import pilot as pilot
+from .experiments.replay import evaluate_replay as evaluate_replay
 from .experiments.report import report as report
 from .experiments.run import resume as resume
 from .experiments.run import run as run

@@ -13,7 +13,7 @@ from mftorch.errors import InputError, suggestion
 
 GAMMA = 0.99
 CONTINUOUS_GAMMA = 0.995  # systems with continuous actions mostly take shorter steps
-SOLVERS = ("table", "fitted", "q_lambda", "ppo", "td3")
+SOLVERS = ("table", "grid", "fitted", "q_lambda", "ppo", "td3")
 
 
 def option(default: Any, low: float, high: float = math.inf, kind: type | None = None) -> Any:

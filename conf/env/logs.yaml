@@ -6,6 +6,11 @@ files: null # a file, a pattern, a list, or a file for each site
 target: null # the site to be controlled
 sources: null # the sites to learn from besides; all the others by default
 train: null # [first, last] time of the target's logs to learn from; the rest is held out
+lend: null # a period of the sources' logs to learn from, or a list of them
+
+dynamics: null # the import path of your equations, such as plant.balance
+exogenous: null # the state's columns that no action changes
+controller: null # the import path of the rule in use, from an observation to an action
 
 site: null
 time: null

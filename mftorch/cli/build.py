@@ -21,7 +21,7 @@ from mftorch.tasks.task import Task
 from mftorch.transfer.source_samples import sources_of
 
 # Options that hold code, which a config gives as an import path
-_CODE = ("_target_", "state_map", "action_mask", "network")
+_CODE = ("_target_", "state_map", "action_mask", "network", "dynamics", "controller")
 BASELINES = {"cheap_only": CheapOnly, "pooled": Pooled, "fine_tuned": FineTuned}
 METHODS = ("learner", "high_only", *BASELINES)
 

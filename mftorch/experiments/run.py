@@ -17,6 +17,7 @@ from mftorch.data.journal import JOURNAL, Journal
 from mftorch.errors import InputError
 from mftorch.experiments.folder import PLAN, SUMMARY, locked, refuse_used, write_json
 from mftorch.experiments.logs import Logs
+from mftorch.experiments.operation import record_operation
 from mftorch.experiments.plan import Plan
 from mftorch.experiments.results import RETURN
 from mftorch.learners.base import Learner
@@ -166,7 +167,7 @@ class _Run:
                 self._save()
                 self.logs.draw_policy()
                 self.logs.hyper_parameters()
-        write_json(folder / SUMMARY, summary := self._summary())
+        write_json(folder / SUMMARY, summary := self._summary() | record_operation(learner, folder))
         return summary
 
     @contextmanager

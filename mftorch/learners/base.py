@@ -16,6 +16,7 @@ from mftorch.data.samples import Samples
 from mftorch.data.tables import read_transitions
 from mftorch.data.transitions import Transitions
 from mftorch.errors import InputError, MftorchWarning
+from mftorch.learners.guarding import guard_logs
 from mftorch.models.devices import choose_device
 from mftorch.models.network import Auto, NetworkValues
 from mftorch.models.q_function import ActionValues, QFunction
@@ -170,7 +171,7 @@ class Learner(ABC):
         """The greedy actions, encoded. `legal` (N, A) replaces the masks that the environment has reported."""
         policy = self.trained()
         if self.task.actions.continuous:
-            return policy(states)
+            return self.domain.guard.vetted(states, policy(states)) if self.domain.guard else policy(states)
         return self.domain.legal_values(states, _ranking(policy), legal).argmax(1)
 
     def fit(self) -> Self:
@@ -327,7 +328,8 @@ class Learner(ABC):
         """With no environment to try them in, actions that are not among `actions` are never chosen."""
         if self.task.high is None and not self.task.actions.continuous:
             self.domain.usable = np.bincount(actions, minlength=len(self.task.actions)) > 0
-            if unseen := [self.task.actions.labels[index] for index in np.flatnonzero(~self.domain.usable)]:
+            unseen = [self.task.actions.labels[index] for index in np.flatnonzero(~self.domain.usable)]
+            if unseen and self.task.controller is None:
                 message = f"No data holds the action {'; '.join(unseen)}, so the policy will never choose it."
                 warnings.warn(message, MftorchWarning, 2)
 
@@ -349,6 +351,7 @@ class Learner(ABC):
         with torch.inference_mode(False):
             self.notice_deadline()
             self.values = self.update(np.random.default_rng([self.seed, _UPDATE, len(self.history)]))
+            guard_logs(self)
         counts = self.ledger.counts() | {
             "target_samples": len(self.target) or self.ledger.high_steps * self.quick_rounds
         }

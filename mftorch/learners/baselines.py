@@ -17,6 +17,7 @@ from mftorch.solvers.lifting import lifted
 from mftorch.solvers.solver import Problem, Solver, Trained
 from mftorch.solvers.td3 import TD3
 from mftorch.tasks.simulator import Simulator
+from mftorch.transfer.driving import Lending
 from mftorch.transfer.source_samples import sources_of
 from mftorch.transfer.transfer import Transfer
 from mftorch.transfer.unweighted import Unweighted
@@ -33,6 +34,8 @@ class CheapOnly(Composed):
     starts_from_cheap_data = True
 
     def update(self, rng: np.random.Generator) -> Trained:
+        if self.task.equations:
+            return super().update(rng)
         transfer = self.transfer
         assert isinstance(transfer, Unweighted)
         policy = self.solver.improve(transfer.fit(self.cheap_target[:0], rng), rng)
@@ -54,6 +57,11 @@ class CheapOnly(Composed):
         if not (self.task.simulators if self.settings.simulator else sources_of(self.task)):
             raise InputError(f"The task has no {'simulator' if self.settings.simulator else 'sources'}.")
         return Unweighted(self, solver, self.lows, not self.settings.simulator)
+
+    def lending(self) -> Lending:
+        if isinstance(self, FineTuned) or not self.task.sources:
+            raise InputError("With dynamics, the baselines need sources, and are high_only, cheap_only and pooled.")
+        return Lending(target=isinstance(self, Pooled), sources=True)
 
     def simulators(self) -> dict[str, Simulator]:
         if self.settings.simulator:

@@ -10,6 +10,7 @@ from mftorch.errors import InputError
 from mftorch.learners.base import Learner
 from mftorch.learners.promotion import Promotion
 from mftorch.solvers.choice import SOLVERS, Choice, choose
+from mftorch.solvers.grid import GridSolver
 from mftorch.solvers.lifting import lifted
 from mftorch.solvers.playing import Playing
 from mftorch.solvers.refit import MOST_ROWS, Refit
@@ -21,6 +22,7 @@ from mftorch.tasks.deadline import agreed_deadline
 from mftorch.tasks.domain import Domain, Values
 from mftorch.tasks.simulator import Simulator
 from mftorch.transfer.counting import Counter
+from mftorch.transfer.driving import Driving, Lending, driven_choice
 from mftorch.transfer.low_fidelity import LowFidelity
 from mftorch.transfer.modelling import Modelling
 from mftorch.transfer.transfer import Transfer
@@ -48,6 +50,10 @@ class Composed(Learner):
 
     def make_transfer(self, solver: Solver) -> Transfer:
         return Modelling(self, solver)
+
+    def lending(self) -> Lending:
+        """Whose logged inputs drive the task's equations, if it has any."""
+        return Lending()
 
     def update(self, rng: np.random.Generator) -> Trained:
         promotion = Promotion(self)
@@ -135,6 +141,9 @@ class Composed(Learner):
     def choice(self) -> Choice:
         if self._choice is None:
             asked, steps = getattr(self.settings, "solver", None), getattr(self.settings, "low_steps", None)
+            if self.task.equations or asked == GridSolver.name:
+                self._choice = driven_choice(self, self.domain, asked, steps)
+                return self._choice
             refusal = why_not_a_table(self, asked == TableSolver.name) if self.counter_class else "it is a baseline"
             if asked == TableSolver.name and refusal:
                 raise InputError(f"solver=table cannot be used, because {refusal}.")
@@ -159,7 +168,7 @@ class Composed(Learner):
             table = TableSolver(self, self.domain, choice.steps)
             return self.counter_class(self, table, self.lows), table
         solver = self.solver_class(choice.solver)(self, self.low_domain, choice.steps, choice.adaptive)
-        return self.make_transfer(solver), solver
+        return Driving(self, solver, self.lending()) if self.task.equations else self.make_transfer(solver), solver
 
     @property
     def transfer(self) -> Transfer:

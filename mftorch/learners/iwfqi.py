@@ -18,6 +18,7 @@ from mftorch.settings import IWFQISettings
 from mftorch.solvers.solver import Solver
 from mftorch.tasks.simulator import Simulator
 from mftorch.transfer.counted_iwfqi import WeighingCounter
+from mftorch.transfer.driving import Lending
 from mftorch.transfer.source_samples import sources_of
 from mftorch.transfer.transfer import Transfer
 from mftorch.transfer.weighting import Weighting
@@ -49,6 +50,9 @@ class IWFQI(FQI):
         if not self.has_cheap_data:
             return super().make_transfer(solver)
         return Weighting(self, solver, self.lows, self.settings, self.weights)
+
+    def lending(self) -> Lending:
+        return Lending(sources=True, correct=self.settings.correct, weigh=self.weights if self.settings.weigh else None)
 
     def simulators(self) -> dict[str, Simulator]:
         """A Rollout says how many samples to draw, so only a source that is a bare environment is played in."""

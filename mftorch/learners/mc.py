@@ -15,7 +15,8 @@ class MC(Composed):
     Settings = MCSettings
 
     def solver_class(self, name: str) -> type[Solver]:
-        return FittedReturns if name == FittedReturns.name and not self.lows else super().solver_class(name)
+        alone = not (self.lows or self.task.equations)
+        return FittedReturns if name == FittedReturns.name and alone else super().solver_class(name)
 
     def make_transfer(self, solver: Solver) -> Transfer:
         return Plain(self, solver)

@@ -14,6 +14,7 @@ from mftorch.learners.base import Learner
 from mftorch.models.q_function import ActionValues
 from mftorch.solvers.fitted import FittedQ
 from mftorch.solvers.iteration import Iteration
+from mftorch.transfer.driving import DrivenProblem, Lending
 from mftorch.transfer.source_samples import source_samples
 
 
@@ -23,7 +24,10 @@ class PaperFQI(Learner):
     name = "paper_fqi"
 
     def update(self, rng: np.random.Generator) -> ActionValues:
-        return self.plain_iteration(self.target, np.ones(len(self.target)), rng)
+        samples, lending = self.target, Lending(sources=isinstance(self, SampleTransfer))
+        if self.task.equations:
+            samples = DrivenProblem(self, self.domain, lending, 0, rng).covering(rng)
+        return self.plain_iteration(samples, np.ones(len(samples)), rng)
 
     def plain_iteration(
         self, samples: Samples, weights: np.ndarray, rng: np.random.Generator, reward_weights: np.ndarray | None = None
@@ -62,7 +66,7 @@ class SampleTransfer(PaperFQI):
         """Fit action values to the target's samples and the sources'."""
 
     def update(self, rng: np.random.Generator) -> ActionValues:
-        if not self.sources:
+        if not self.sources or self.task.equations:
             return super().update(rng)
         self.metrics["budget/source_samples"] = sum(map(len, self.sources.values()))
         return self.transfer(self.sources, rng)

@@ -11,13 +11,14 @@ from mftorch.errors import InputError
 from mftorch.models.network import Network
 from mftorch.models.scaling import Scaling
 from mftorch.solvers.fitted import FittedQ
+from mftorch.solvers.grid import GridSolver
 from mftorch.solvers.ppo import PPO
 from mftorch.solvers.q_lambda import QLambda
 from mftorch.solvers.solver import Owner, Solver
 from mftorch.solvers.td3 import HALVING_STEPS, TD3
 from mftorch.tasks.domain import Domain
 
-SOLVERS: dict[str, type[Solver]] = {kind.name: kind for kind in (FittedQ, QLambda, PPO, TD3)}
+SOLVERS: dict[str, type[Solver]] = {kind.name: kind for kind in (FittedQ, GridSolver, QLambda, PPO, TD3)}
 SECONDS = 180  # what a default budget should usually take at most
 _AMPLE_STEPS, _LONGEST_SECONDS = 600_000, 290  # Q(lambda) and PPO may take this long to get so many steps
 _LEAST_STEPS = 2000  # however slow the simulator is

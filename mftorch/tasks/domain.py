@@ -8,6 +8,7 @@ import numpy as np
 from mftorch.data.samples import Samples
 from mftorch.errors import InputError
 from mftorch.tasks.deadline import Deadline
+from mftorch.tasks.guard import Guard
 from mftorch.tasks.task import Task
 
 Values = Callable[[np.ndarray], np.ndarray]  # (N, D) states to the (N, A) values of listed actions
@@ -24,6 +25,7 @@ class Domain:
         # False for an action that no log holds
         self.usable = np.ones(0 if self.actions.continuous else len(self.actions), bool)
         self.deadline: Deadline | None = None
+        self.guard: Guard | None = None  # of a policy that was fitted to time series
 
     @property
     def restricted(self) -> bool:
@@ -43,12 +45,13 @@ class Domain:
 
         `reported` replaces what the environment has been seen to report.
         """
-        if values is not None and reported is None and not self.restricted:
+        if values is not None and reported is None and not (self.restricted or self.guard):
             return values(states)
         allowed = self.allowed(states) if reported is None else self.task.allowed(states, reported) & self.usable
         if not (possible := allowed.any(1)).all():
             stuck = self.observations.decode(states[possible.argmin()])
             raise InputError(f"action_mask leaves no action that there is data for at the observation {stuck}.")
+        allowed = self.guard.narrowed(states, allowed) if self.guard else allowed
         return np.where(allowed, 0.0 if values is None else values(states), -np.inf)
 
     def modelled_values(self, states: np.ndarray, values: Values) -> np.ndarray:

@@ -18,7 +18,9 @@ from mftorch.settings import CONTINUOUS_GAMMA, GAMMA, checked
 from mftorch.tasks import wrappers
 from mftorch.tasks.actions import MAX_ACTIONS, ActionCodec, Levels, ListedActions
 from mftorch.tasks.continuous import ContinuousActions, is_bounded
+from mftorch.tasks.controller import Controller
 from mftorch.tasks.encoding import encode_transitions, require_same_actions, require_same_observations
+from mftorch.tasks.equations import Equations
 from mftorch.tasks.masks import ReportedMasks
 from mftorch.tasks.observations import ObservationCodec, Periodic
 from mftorch.tasks.parallel import ParallelSimulator
@@ -61,6 +63,9 @@ class Task:
 
     An environment can declare `action_levels`, `periodic` and `observation_names` in its `metadata`.
     """
+
+    controller: Controller | None = None  # a LogsTask can have these
+    equations: Equations | None = None
 
     def __init__(
         self,
