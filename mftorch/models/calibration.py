@@ -21,8 +21,8 @@ def can_calibrate(layout: Layout) -> bool:
 
 class Calibration:
     """`paired` holds the simulator's draws for each row of `target` in turn. `reference` holds any of its steps,
-    and `termination` is their rule. Without `rewards` the simulator's own are ignored. `hidden` (N, D) marks the entries
-    of the real next states that do not show the gap.
+    and `termination` is their rule. Without `rewards` the simulator's own are ignored. `hidden` (N, D) marks the
+    entries of the real next states that do not show the gap.
 
     The gap is learned from the state, the action and the simulator's own outcome, which tells of contacts and of a
     wrong scale.

@@ -131,7 +131,8 @@ class _Search:
     def _repeats(self) -> tuple[int, bool]:
         """How often to repeat each step, and whether the errors then change smoothly with the parameters."""
         low, some = self.low, self.low.cover[:_LEAST_ROWS]
-        certain = np.array_equal(*(low.sample(some.states, some.actions, self.rng).next_states for _ in range(2)))
+        first, second = (low.sample(some.states, some.actions, self.rng).next_states for _ in range(2))
+        certain = np.array_equal(first, second)
         return 1 if certain else _REPEATS, certain and not low.domain.layout.discrete.all()
 
     def _nearest_seeds(self) -> list[int]:

@@ -7,7 +7,6 @@ import numpy as np
 from mftorch.data.samples import Samples
 from mftorch.models.emulator import JITTER, Emulator, Evidence, can_emulate
 from mftorch.models.outcomes import StepSpace, TargetModel
-from mftorch.models.scaling import Scaling
 from mftorch.models.termination import Termination
 from mftorch.settings import FQISettings
 from mftorch.solvers.policies import loosely_greedy
@@ -47,7 +46,7 @@ class Modelling(Transfer):
         return self.fill > 0 and not plenty and can_emulate(samples, self.domain.layout)
 
     def step_space(self, samples: Samples) -> StepSpace:
-        return StepSpace(Scaling.of(self.domain.layout, samples.states), self.domain.actions, self.learner.device)
+        return StepSpace.of(self.domain.layout, samples.states, self.domain.task, self.learner.device)
 
     @property
     def fill(self) -> int:
