@@ -1,6 +1,5 @@
 """The pairs of the gap benchmark: a real system, and cheap data whose own policy falls well short in it."""
 
-from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -42,7 +41,7 @@ def cheetah(gravity: float = 1) -> gym.Env:
 
 
 class Pair(NamedTuple):
-    real: Callable[[], gym.Env]
+    real: partial[gym.Env]
     cheap: dict[str, Any]  # options of the Task
     budget: dict[str, int]
     simulator: str  # pairs with the same name here share a seed's first solve

@@ -20,6 +20,8 @@ from mftorch.experiments.pictures import new_figure, policy_figure, sources_figu
 from mftorch.experiments.replay_comparison import comparison_of
 from mftorch.experiments.results import RETURN, Results, RunRecord, held_curves, logged_steps, read_results
 from mftorch.experiments.spreadsheets import write_csv
+from mftorch.learners.promotion import PAID, PROMISED
+from mftorch.transfer.estimates import of_round
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -38,6 +40,7 @@ _CONTROL = {
     "control_variate/correlation": "correlation of return and control",
     "control_variate/trust": "trust in the simulator",
 }
+_PROMISES = {PROMISED: "promised by the model", PAID: "paid by the real system"}
 Series = dict[str, tuple[list[RunRecord], str]]  # a line's label to its runs and their metric
 
 
@@ -114,6 +117,7 @@ def _learner_sections(row: Row, runs: list[RunRecord], out: Path, suffix: str) -
         )
         note = "How much of the inputs that drove the equations came from each site." if driven else note
         yield {"title": f"Sources: {row.name}", "note": note, "table": [["Source", *titles], *table]}
+    yield from _calibration_sections(row, runs, out, suffix)
     if figure := sources_figure(arrays):
         note = f"{whose}. Pale samples were taken as they are, dark ones were corrected. Red ones count for less."
         yield {
@@ -130,6 +134,29 @@ def _learner_sections(row: Row, runs: list[RunRecord], out: Path, suffix: str) -
         }
     if figure := policy_figure(arrays):
         yield {"title": "The policy", "note": f"{whose}.", "image": _saved(figure, out / f"policy{suffix}")}
+
+
+def _calibration_sections(row: Row, runs: list[RunRecord], out: Path, suffix: str) -> Iterator[dict[str, Any]]:
+    last = {tag: value for tag in runs[0].metrics if (value := _final(runs[:1], tag)) is not None}
+    if found := of_round(last):
+        numbers = [[name, float(one), *one.interval, "yes" if one.identified else "no"] for name, one in found.items()]
+        titles = ("Parameter", "Estimate", "From", "To", "Identified")
+        write_csv(out / f"parameters{suffix}.csv", [[title.lower() for title in titles], *numbers])
+        table = [[name, *(f"{value:.4g}" for value in values), known] for name, *values, known in numbers]
+        note = f"{row.name}, seed {runs[0].seed}. The 95% intervals assume that all else in the simulator is right."
+        yield {"title": "The simulator's parameters", "note": note, "table": [list(titles), *table]}
+    if figure := _curves(
+        {label: (runs, tag) for tag, label in _PROMISES.items()}, "return", out / f"promises{suffix}.csv"
+    ):
+        note = (
+            "Before each round's episodes, their policy was scored in the corrected simulator or model, with the same "
+            "exploration. A promise that stays above the payment shows a model that the policy exploits."
+        )
+        yield {
+            "title": f"Promised and paid: {row.name}",
+            "note": note,
+            "image": _saved(figure, out / f"promises{suffix}"),
+        }
 
 
 def _curves(series: Series, axis: str, path: Path) -> "Figure | None":

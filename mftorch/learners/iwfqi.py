@@ -13,7 +13,7 @@ from mftorch.data.samples import Samples
 from mftorch.errors import InputError, MftorchWarning
 from mftorch.estimators.weights import Belief, log_weight
 from mftorch.learners.fqi import FQI
-from mftorch.models.outcomes import MAX_MODELLED_COLUMNS, can_model
+from mftorch.models.outcomes import MAX_COMPARED_COLUMNS, can_compare
 from mftorch.settings import IWFQISettings
 from mftorch.solvers.solver import Solver
 from mftorch.tasks.simulator import Simulator
@@ -33,9 +33,9 @@ class IWFQI(FQI):
 
     def __init__(self, *arguments: Any, **options: Any):
         super().__init__(*arguments, **options)
-        if self.has_cheap_data and not (self.simulators() or can_model(self.task.layout)):
+        if self.has_cheap_data and not (self.simulators() or can_compare(self.task.layout)):
             raise InputError(
-                f"IW-FQI weighs samples of at most {MAX_MODELLED_COLUMNS} continuous state columns, and the task has "
+                f"IW-FQI weighs samples of at most {MAX_COMPARED_COLUMNS} continuous state columns, and the task has "
                 f"{(~self.task.layout.discrete).sum():,}. Give a source as an environment, or use MFMC or FQI."
             )
 

@@ -4,19 +4,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from mftorch.data.layout import Layout
 from mftorch.data.samples import Samples
 from mftorch.estimators.exchangeability import typical_gaps
 from mftorch.models.outcomes import StepSpace, ordinary_steps, without_rounding
 from mftorch.models.termination import Termination
 from mftorch.models.uncertain import Luck, UncertainRegression, folds_of
 
-MOST_COLUMNS = 512  # continuous ones; a state with more is an image, which needs a model of another kind
+_NOISE_ROWS = 500  # from which to measure the simulator's own noise
 _STEADY = 0.02  # an outcome with less noise than this share of its variance is an input of the model
-
-
-def can_calibrate(layout: Layout) -> bool:
-    return int((~layout.discrete).sum()) <= MOST_COLUMNS
 
 
 class Calibration:
@@ -44,9 +39,8 @@ class Calibration:
         paired, rows = self._believed(paired), ordinary_steps(target)
         outcomes, usual = space.outcomes(target), space.outcomes(self._believed(reference))
         draws = space.outcomes(paired).reshape(len(target), -1, outcomes.shape[1])
-        comparable = space.outcomes(replace(paired, rewards=termination.comparable(paired, target))).reshape(
-            draws.shape
-        )
+        alike = replace(paired, rewards=termination.comparable(paired, target))
+        comparable = space.outcomes(alike).reshape(draws.shape)
         gaps = without_rounding(typical_gaps(outcomes, comparable)[rows], outcomes)
         self.centre, self.spread = usual.mean(0), usual.std(0)
         self.steady = draws.var(1).mean(0) < _STEADY * usual.var(0)
@@ -57,13 +51,18 @@ class Calibration:
         weights = np.c_[np.ones(len(target)), ~(cut | hidden)[:, ~layout.discrete]][rows]
         inputs = self._features(target, draws.mean(1))[rows]
         self.gap = UncertainRegression(inputs, gaps, weights, self.folds[rows], rng, space.device)
-        self._own_noise = comparable[rows].var(1).mean(0) * (draws.shape[1] + 1) / max(draws.shape[1] - 1, 1)
+        some = np.flatnonzero(rows)[-_NOISE_ROWS:]
+        repeats = (some[:, None] * draws.shape[1] + np.arange(draws.shape[1])).ravel()
+        self._repeats = comparable[some], self._features(paired[repeats], space.outcomes(paired[repeats]))
         termination.observe(target, reference if rewards else reference[:0], rng)
 
     def keep(self, transitions: bool, rng: np.random.Generator) -> None:
         """Settle whether to correct the transitions, and model what is then left beyond the simulator's own noise."""
         self.gap.kept[1:] = transitions
-        self.gap.model_errors(rng, self._own_noise)
+        draws, inputs = self._repeats
+        # The correction may rescale that noise, and the mean of the draws has added some of it to the errors.
+        own, count = (draws + self.gap(inputs).reshape(draws.shape)).var(1).mean(0), draws.shape[1]
+        self.gap.model_errors(rng, own * (count + 1) / max(count - 1, 1))
 
     def __call__(self, samples: Samples, luck: Luck | None = None) -> Samples:
         """The simulator's `samples`, moved toward what the high-fidelity system would have done: on average, or

@@ -20,10 +20,11 @@ from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
 from mftorch.data.cache import NO_CACHE, Arrays, Cache
 from mftorch.errors import NumericalError
-from mftorch.models.gp_posterior import Posterior, matern, squared_distances
+from mftorch.models.gp_posterior import CHUNK_ROWS, EXACT_ROWS, Posterior, matern, squared_distances
 
 TUNING_ROWS = 256
 MOST_ROWS = 20_000  # more would not improve what the inducing points can express
+_MOST_NUMBERS = 30_000_000  # rows times inputs times outputs, which the time and the memory of a fit follow
 _MOST_LENGTH_SCALES, _LARGEST_FEATURE = 128, 100
 
 
@@ -54,7 +55,8 @@ class GaussianProcess:
         self.posteriors: list[Posterior] = []  # of the active outputs, each divided by its scale
         if not len(active):
             return
-        rows, squared = rng.permutation(len(inputs))[:MOST_ROWS], self.scale[active] ** 2
+        most = int(np.clip(_MOST_NUMBERS // (len(active) * inputs.shape[1]), EXACT_ROWS, MOST_ROWS))
+        rows, squared = rng.permutation(len(inputs))[:most], self.scale[active] ** 2
         if features is not None:
             # Features far larger than the outputs would make the covariance singular.
             sizes = np.sqrt((features[:, active] ** 2).mean(0))
@@ -84,11 +86,11 @@ class GaussianProcess:
 
     def _moments(self, inputs: np.ndarray, features: np.ndarray | None, variance: bool) -> np.ndarray:
         moments = np.zeros((1 + variance, len(inputs), len(self.scale)))
-        if len(inputs) and self.posteriors:
-            for column, posterior, points in zip(
-                self.active, self.posteriors, self._points(inputs, features), strict=True
-            ):
-                moments[..., column] = posterior(points, variance).cpu().numpy()
+        size = max(CHUNK_ROWS, _MOST_NUMBERS // (len(self.scale) * inputs.shape[1]))
+        for rows in (slice(start, start + size) for start in range(0, len(inputs) * bool(self.posteriors), size)):
+            every = self._points(inputs[rows], None if features is None else features[rows])
+            for column, posterior, points in zip(self.active, self.posteriors, every, strict=True):
+                moments[:, rows, column] = posterior(points, variance).cpu().numpy()
         return moments
 
     def _points(self, inputs: np.ndarray, features: np.ndarray | None) -> Tensor:

@@ -14,8 +14,9 @@ from mftorch.models.gp import GaussianProcess
 from mftorch.models.scaling import Scaling
 from mftorch.models.termination import Termination
 
-# With more continuous columns than this, as in images, a Gaussian process learns nothing in useful time.
-MAX_MODELLED_COLUMNS = 64
+# With more continuous columns than the first, a model that is made of Gaussian processes is too slow to play in. With
+# more than the second, as in images, they learn nothing in useful time.
+MAX_MODELLED_COLUMNS, MAX_COMPARED_COLUMNS = 64, 256
 _ROUNDING = 1e-9
 _RARE_ENDINGS = 0.25
 
@@ -32,6 +33,10 @@ class Forecast(NamedTuple):
 
 def can_model(layout: Layout) -> bool:
     return int((~layout.discrete).sum()) <= MAX_MODELLED_COLUMNS
+
+
+def can_compare(layout: Layout) -> bool:
+    return int((~layout.discrete).sum()) <= MAX_COMPARED_COLUMNS
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,6 @@ class Luck(NamedTuple):
 
     members: np.ndarray  # of the ensemble
     rows: np.ndarray  # of the noise
-    sizes: np.ndarray  # the share of both that is applied
 
 
 def folds_of(steps: int) -> np.ndarray:
@@ -68,17 +67,15 @@ class UncertainRegression:
 
     def __call__(self, inputs: np.ndarray, luck: Luck | None = None) -> np.ndarray:
         """(N, B) the outputs on average, or with this `luck`."""
-        means, noise = self.mean(inputs).astype(float) * self.kept, self.noise.mean(0)
-        found = means.mean(0)
-        if luck is not None:
-            found += luck.sizes[:, None] * (means[luck.members, np.arange(len(inputs))] - found)
-            noise = noise + luck.sizes[:, None] * (self.noise[luck.rows % len(self.noise)] - noise)
+        means = self.mean(inputs).astype(float) * self.kept
+        found = means.mean(0) if luck is None else means[luck.members, np.arange(len(inputs))]
+        noise = self.noise.mean(0) if luck is None else self.noise[luck.rows % len(self.noise)]
         if self.sizes is not None:
             found += (self._size(inputs) * noise).clip(-self.largest, self.largest)
         return found * self.scale
 
     def luck(self, count: int, rng: np.random.Generator) -> Luck:
-        return Luck(rng.integers(MEMBERS, size=count), rng.integers(len(self.noise), size=count), np.ones(count))
+        return Luck(rng.integers(MEMBERS, size=count), rng.integers(len(self.noise), size=count))
 
     def _size(self, inputs: np.ndarray) -> np.ndarray:
         assert self.sizes is not None

@@ -10,8 +10,7 @@ from mftorch.errors import InputError
 from mftorch.estimators import control_variates as cv
 from mftorch.estimators.exchangeability import typical_gaps
 from mftorch.estimators.screening import contradictions
-from mftorch.models.calibration import can_calibrate
-from mftorch.models.outcomes import screened_steps
+from mftorch.models.outcomes import can_compare, screened_steps
 from mftorch.settings import MFMCSettings
 from mftorch.solvers.refit import action_values, step_values
 from mftorch.solvers.solver import Owner, Problem, Solver, Trained
@@ -131,7 +130,7 @@ class Calibrating(Simulating):
     def _screen(self, low: LowFidelity, pairing: Pairing, target: Samples, rng: np.random.Generator) -> np.ndarray:
         """(2,) whether the simulator's rewards, and its transitions, are fit to use."""
         domain, space = self.domain, low.space
-        if pairing.agrees or not can_calibrate(domain.layout) or not (low.probe.settable or low.emulator):
+        if pairing.agrees or not can_compare(domain.layout) or not (low.probe.settable or low.emulator):
             return np.ones(2, bool)
         real, taken, states, actions = screened_steps(target, domain.actions)
         if not domain.actions.continuous:

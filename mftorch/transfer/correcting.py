@@ -8,7 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from mftorch.data.samples import Samples
-from mftorch.models.calibration import Calibration, can_calibrate
+from mftorch.models.calibration import Calibration
+from mftorch.models.outcomes import can_compare
 from mftorch.models.scaling import Scaling
 from mftorch.models.uncertain import Luck
 from mftorch.solvers.rehearsal import mixture
@@ -20,7 +21,6 @@ from mftorch.worlds.world import MarkovWorld, Repaid, StepFunction, World
 
 _STARTS, _FEW_LEVELS = 200, 0.05
 _CHECKED_LENGTH, _CHECKED_ROWS = 5, 1000
-_LARGEST_LUCK = 1.0
 _MOST_ROWS = 30_000  # the latest real steps
 
 
@@ -56,7 +56,7 @@ def corrected(
     low: LowFidelity, pairing: Pairing, target: Samples, rewards: bool, rng: np.random.Generator
 ) -> Corrected:
     """Learn the discrepancy from the steps repeated. Without `rewards`, the simulator's own are ignored."""
-    if pairing.by is By.SEED or pairing.agrees or not can_calibrate(low.domain.layout):
+    if pairing.by is By.SEED or pairing.agrees or not can_compare(low.domain.layout):
         return Corrected(low, pairing, None)
     rows = pairing.valid & (np.arange(len(target)) >= len(target) - _MOST_ROWS)
     real = replace(target, last=target.last | ~np.roll(rows, -1))[rows]
@@ -96,7 +96,7 @@ class CorrectedWorld(MarkovWorld):
     grids: dict[int, np.ndarray]  # a column that only takes a few values is kept to them
 
     def __post_init__(self) -> None:
-        self.luck = Luck(np.zeros(self.width, int), np.zeros(self.width, int), np.zeros(self.width))
+        self.luck = Luck(*np.zeros((2, self.width), int))
         assert self.pool is not None
         self.unshown = np.zeros((self.width, self.pool.shape[1]))  # what each lane's observation has clipped away
 
@@ -104,10 +104,8 @@ class CorrectedWorld(MarkovWorld):
         return self.reset_to(lanes, super().reset(lanes, rng), rng)
 
     def reset_to(self, lanes: np.ndarray, states: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        members, rows, sizes = self.luck
-        members[lanes], rows[lanes], _ = self.move.gap.luck(len(lanes), rng)
+        self.luck.members[lanes], self.luck.rows[lanes] = self.move.gap.luck(len(lanes), rng)
         self.unshown[lanes] = 0
-        sizes[lanes] = _LARGEST_LUCK * rng.random(len(lanes))
         return states
 
     def advance(self, lanes: np.ndarray, states: np.ndarray, actions: np.ndarray, rng: np.random.Generator) -> Samples:
@@ -148,7 +146,7 @@ def _earns_its_place(low: LowFidelity, by: By, move: Calibration, target: Sample
 
         def repeated(states: np.ndarray, rows: np.ndarray) -> Samples:
             steps = step(states, target.actions[rows], luck)
-            return move(steps, Luck(move.folds[rows], rows, np.ones(len(rows)))) if moving else steps
+            return move(steps, Luck(move.folds[rows], rows)) if moving else steps
 
         return float(np.nanmean(np.log1p(np.abs(stretches.errors(repeated, open_loop=True)[..., 1:]))))
 

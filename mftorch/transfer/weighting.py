@@ -10,7 +10,7 @@ from mftorch.data.samples import Samples
 from mftorch.errors import NumericalError
 from mftorch.estimators.weights import Belief, count_weights, sure_shift
 from mftorch.models.emulator import Emulator
-from mftorch.models.outcomes import Forecast, TargetModel, can_model, ordinary_steps
+from mftorch.models.outcomes import Forecast, TargetModel, can_compare, ordinary_steps
 from mftorch.models.source_models import Source, SourceModels
 from mftorch.settings import IWFQISettings, MFMCSettings
 from mftorch.solvers.solver import Owner, Problem, Solver
@@ -44,7 +44,7 @@ class Weighting(Modelling):
             learner.ledger.low_steps += steps * (not self._counted)
             self._counted = True
         self.simulating.prepare()
-        if not (self.lows and self.solver.plays) and can_model(self.domain.layout):
+        if not (self.lows and self.solver.plays) and can_compare(self.domain.layout):
             self.models()
 
     _counted = False  # a resumed run has counted the sources' steps before
@@ -64,14 +64,14 @@ class Weighting(Modelling):
         learner, solver, given = self.learner, self.solver, [target, *self.samples.values()]
         learner.mark_usable(np.concatenate([part.actions for part in given if len(part)]))
         if not len(target):
-            played = self.lows and (solver.plays or len(given) == 2 or not can_model(self.domain.layout))
+            played = self.lows and (solver.plays or len(given) == 2 or not can_compare(self.domain.layout))
             return self.simulating.fit(target, rng) if played else self.as_real(Samples.join(given), target, rng)
         self.simulating.pretrain(target, rng.spawn(1)[0])
         if self.settings.correct and any(low.simulator.parameters for low in self.lows):
             self.lows, self._models = self.simulating.identified(target, rng), None
         pairings = {low: pair(low, solver, target, MFMCSettings.draws, rng.spawn(1)[0]) for low in self.lows}
         agreeing = [low for low in self.lows if pairings[low].agrees]
-        if not can_model(self.domain.layout):
+        if not can_compare(self.domain.layout):
             return self._played_in(agreeing or self.lows, pairings, target, rng)
         if solver.plays and any(not len(low.followed) for low in self.lows) and solver.policy is not None:
             self._models = None

@@ -1,0 +1,112 @@
+"""How few real steps close the gap between a wrong simulator and the real system, with the default settings.
+
+    python scripts/gap.py FOLDER [--pairs acrobot "hopper, declared"] [--seeds 5] [--first-seed 4000] [--table-only]
+
+Each run is kept in FOLDER, and only missing ones are made. After a change to the learners, use a new FOLDER. A seed's
+first solve of a simulator is kept there too, and serves every pair that has this simulator. "Best" is the same solver,
+trained in the real environment itself.
+"""
+
+import time
+import warnings
+import zlib
+from argparse import ArgumentParser, RawDescriptionHelpFormatter
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from gap_pairs import PAIRS, Pair
+from solver_rule import Records, score
+
+import mftorch
+from mftorch.experiments.threads import limited_threads
+
+_LEARNERS = {"mfmc": mftorch.MFMC, "iwfqi": mftorch.IWFQI}
+_MOST_OF_THE_WAY, _FALL = 0.9, 0.1  # of the range from a random policy to the best
+
+
+def _scored(pair: Pair, act: Any) -> float:
+    return score([pair.real() for _ in range(pair.episodes)], act)
+
+
+def _solved(kind: str, task: mftorch.Task, seed: int, path: Path) -> mftorch.Learner:
+    if not path.exists():
+        learner = _LEARNERS[kind](task, seed=seed)
+        learner.progress.shown = False
+        learner.fit().save(path)
+    learner = mftorch.load(path, task)
+    learner.progress.shown = False
+    return learner
+
+
+def learn(pair: Pair, kind: str, seed: int, folder: Path) -> dict[str, Any]:
+    """The real steps, the real return and the CPU seconds of each round, the first solve included."""
+    learner = _solved(kind, pair.task(seed), seed, folder / f"{pair.simulator} {kind} {seed}.pt")
+    rounds, began = [(0, _scored(pair, learner.predict), 0.0)], time.process_time()
+
+    def note(learner: mftorch.Learner) -> None:
+        nonlocal began
+        seconds = time.process_time() - began
+        rounds.append((learner.ledger.high_steps, _scored(pair, learner.predict), seconds))
+        began = time.process_time()
+
+    learner.learn(callback=note, **pair.budget)
+    return {"rounds": rounds, "parameters": repr(learner.parameters)}
+
+
+def bounds(pair: Pair, seed: int, folder: Path) -> dict[str, float]:
+    """The returns of a random policy and of the best."""
+    path = folder / f"best {zlib.crc32(repr([pair.real.args, pair.real.keywords]).encode())}.pt"
+    best, space = _solved("mfmc", mftorch.Task(pair.real, pair.real), seed, path), pair.real().action_space
+    space.seed(seed)
+    return {"random": _scored(pair, lambda seen: [space.sample() for _ in seen]), "best": _scored(pair, best.predict)}
+
+
+def table(records: Records, names: list[str]) -> list[list[str]]:
+    rows = [
+        ["Pair", "Learner", "Seeds", "Best", "Simulator's policy", "Median", "Worst", "Steps to 90%", "Falls", "CPU s"]
+    ]
+    for name, kind in [(pair, kind) for pair in names for kind in PAIRS[pair].learners]:
+        if runs := [np.array(run["rounds"]) for run in records.of(pair=name, method=kind)]:
+            limits = records.of(pair=name, method="bounds")[0]
+            span = limits["best"] - limits["random"]
+            good = [run[run[:, 1] >= limits["random"] + _MOST_OF_THE_WAY * span, 0].min(initial=np.inf) for run in runs]
+            falls = np.concatenate([np.diff(run[:, 1]) < -_FALL * span for run in runs])
+            firsts, lasts = np.array([run[[0, -1], 1] for run in runs]).T
+            numbers = limits["best"], np.median(firsts), np.median(lasts), lasts.min(), np.median(good)
+            seconds = np.median(np.concatenate([run[1:, 2] for run in runs]))
+            rows.append(
+                [name + " (held out)" * PAIRS[name].held_out, kind, str(len(runs))]
+                + [f"{number:,.0f}".replace("inf", "not reached") for number in numbers]
+                + [f"{falls.sum()} of {len(falls)}", f"{seconds:.0f}"]
+            )
+    return rows
+
+
+def main() -> None:
+    parser = ArgumentParser(description=__doc__, formatter_class=RawDescriptionHelpFormatter)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--pairs", nargs="+", choices=PAIRS, default=list(PAIRS))
+    parser.add_argument("--seeds", type=int, default=5)
+    parser.add_argument("--first-seed", type=int, default=4000, help="use lower ones for tuning")
+    parser.add_argument("--table-only", action="store_true", help="run nothing")
+    options = parser.parse_args()
+    records, seeds = (
+        Records(options.folder / "runs.jsonl"),
+        range(options.first_seed, options.first_seed + options.seeds),
+    )
+    warnings.simplefilter("ignore", mftorch.MftorchWarning)
+    with limited_threads(1):
+        for seed, name in [] if options.table_only else product(seeds, options.pairs):
+            if not records.of(**(key := {"pair": name, "method": "bounds"})):
+                records.add(key | bounds(PAIRS[name], seed, options.folder))
+            for kind in PAIRS[name].learners:
+                if not records.of(**(key := {"pair": name, "method": kind, "seed": seed})):
+                    records.add(key | learn(PAIRS[name], kind, seed, options.folder))
+    header, *rows = table(records, options.pairs)
+    print(*(f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *rows)), sep="\n")
+
+
+if __name__ == "__main__":
+    main()
