@@ -57,7 +57,9 @@ def test_a_correction_that_follows_the_real_steps_no_better_is_left_out(monkeypa
     monkeypatch.setattr("mftorch.models.ensemble.Ensemble.__call__", wrong)
     learner, problem = corrected(Line(push=0.15), Line(push=0.2), 10)
     assert not problem.move.gap.kept[1]
-    assert learner.metrics["correction/simulator_1/error_after"] > learner.metrics["correction/simulator_1/error_before"]
+    assert (
+        learner.metrics["correction/simulator_1/error_after"] > learner.metrics["correction/simulator_1/error_before"]
+    )
 
 
 def test_a_surprise_is_what_luck_does_not_explain():

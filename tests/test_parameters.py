@@ -98,12 +98,12 @@ def test_the_fit_and_its_covariance_are_those_of_ordinary_least_squares():
     rng = np.random.default_rng(0)
     x = rng.normal(size=(400, 1, 1))
     y = 0.3 + 0.6 * x + 0.1 * rng.normal(size=x.shape)
-    fit = robust_fit(lambda point: y - point[0] - point[1] * x, np.full(2, 0.5), np.full(2, 0.5), np.zeros(1), True)
+    fit = robust_fit(lambda point, _: y - point[0] - point[1] * x, np.full(2, 0.5), np.full(2, 0.5), np.zeros(1), True)
     line = stats.linregress(x.ravel(), y.ravel())
     assert fit.point == pytest.approx([line.intercept, line.slope], abs=0.002)
     assert np.diag(fit.covariance) ** 0.5 == pytest.approx([line.intercept_stderr, line.stderr], rel=0.2)
     y[:20] += 50
-    assert robust_fit(lambda point: y - point[0] - point[1] * x, fit.point, fit.point, np.zeros(1), True).point == (
+    assert robust_fit(lambda point, _: y - point[0] - point[1] * x, fit.point, fit.point, np.zeros(1), True).point == (
         pytest.approx(fit.point, abs=0.03)
     )
 
@@ -155,3 +155,10 @@ def test_a_known_reward_pays_the_cheap_steps(kind):
     task = mftorch.Task(real, low, reward=lambda _, __, following: -abs(following[0] - 0.5), gamma=0.8)
     assert real.solved_by(learner := quick(kind, task).fit())
     assert real.solved_by(learner.learn(episodes=4)) and not learner.set_aside
+
+
+def test_a_reward_that_the_real_system_contradicts_is_refused_and_the_steps_are_kept():
+    learner = quick(mftorch.MFMC, mftorch.Task(Line(), Line, reward=lambda _, __, following: abs(following[0] - 0.5)))
+    with pytest.raises(InputError, match="does not give what the real system pays"):
+        learner.learn(episodes=2)
+    assert len(learner.target) == 20

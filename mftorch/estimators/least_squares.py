@@ -1,17 +1,21 @@
 """Robust non-linear least squares on the unit cube, with a covariance that does not trust the model."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 from scipy import stats
 from scipy.optimize import least_squares
 
-Errors = Callable[[np.ndarray], np.ndarray]  # a (P,) point to (W, L, B) errors, with NaN wherever there is no row
+# A (P,) point, and the number of a set of random draws, to (W, L, B) errors, with NaN wherever there is no row
+Errors = Callable[[np.ndarray, int], np.ndarray]
 
 PRIOR_SPREAD = 12**-0.5  # that of a uniform draw from the range
-_PASSES, _EVALUATIONS, _REFINEMENTS = 3, 8, 2
-_KNEE = 2.0  # errors count quadratically up to this many times their usual size, and linearly beyond
+_PASSES, _EVALUATIONS = 3, 8
+# Errors count quadratically up to so many times their usual size, and linearly beyond. A random model's mean is wanted,
+# and an early knee would find its mode.
+_SMOOTH_KNEE, _RANDOM_KNEE = 2.0, 8.0
 _FINE_STEP, _COARSE_STEP = 1e-3, 0.04  # of the finite differences
 
 
@@ -40,11 +44,11 @@ def robust_fit(errors: Errors, start: np.ndarray, prior: np.ndarray, floor: np.n
     passes, so a model that can be exact gets there in spite of outliers. A weak pull toward `prior` decides what the
     errors do not. Unless they are `smooth` in the point, they are differenced coarsely and on both sides.
     """
-    point, left = start, errors(start)
-    rows = ~np.isnan(left[..., 0])
+    point, left = start, errors(start, 0)
+    rows, knee = ~np.isnan(left[..., 0]), _SMOOTH_KNEE if smooth else _RANDOM_KNEE
 
-    def residuals(shifted: np.ndarray) -> np.ndarray:
-        return np.r_[(errors(shifted - 1)[rows] / scale).ravel(), (shifted - 1 - prior) / PRIOR_SPREAD]
+    def residuals(shifted: np.ndarray, luck: int = 0) -> np.ndarray:
+        return np.r_[(errors(shifted - 1, luck)[rows] / scale).ravel(), (shifted - 1 - prior) / PRIOR_SPREAD]
 
     scale = np.full(len(floor), np.inf)
     for _ in range(_PASSES):
@@ -55,20 +59,21 @@ def robust_fit(errors: Errors, start: np.ndarray, prior: np.ndarray, floor: np.n
         scale = usual
         # SciPy's differences are relative to the point, so it is kept away from 0.
         options = {"diff_step": _FINE_STEP if smooth else _COARSE_STEP, "jac": "2-point" if smooth else "3-point"}
-        options |= {"loss": "soft_l1", "f_scale": _KNEE, "max_nfev": _EVALUATIONS, "ftol": 1e-3, "xtol": 1e-5}
+        options |= {"loss": "soft_l1", "f_scale": knee, "max_nfev": _EVALUATIONS, "ftol": 1e-3, "xtol": 1e-5}
         found = least_squares(residuals, 1 + point, bounds=(1, 2), **options)
         point, left = found.x - 1, np.full_like(left, np.nan)
         left[rows] = found.fun[: -len(point)].reshape(-1, len(scale)) * scale
 
     # SciPy has scaled the slopes by the root of the loss's curvature, which is 1 / stretch**3.
-    stretch = np.sqrt(1 + (found.fun / _KNEE) ** 2)
-    slopes, earlier = found.jac, found.jac
-    for _ in range(_REFINEMENTS):
-        least = 0.0 if smooth else _COARSE_STEP
-        earlier, slopes = slopes, _along_axes(residuals, found.x, slopes, least) / stretch[:, None] ** 1.5
-    slopes = slopes if smooth else _without_noise(slopes, earlier)
-    pulls, inverse = slopes * (found.fun * stretch**0.5)[:, None], np.linalg.inv(slopes.T @ slopes)
-    if not smooth:  # noise in the loss stops the search early, but leaves its gradient true on average
+    stretch = np.sqrt(1 + (found.fun / knee) ** 2)
+    least, weights = 0.0 if smooth else _COARSE_STEP, stretch[:, None] ** -1.5
+    first = _along_axes(partial(residuals, luck=1), found.x, found.jac, least) * weights
+    slopes = _along_axes(partial(residuals, luck=2), found.x, first, least) * weights
+    slopes, information = (slopes, slopes.T @ slopes) if smooth else _without_noise(slopes, first)
+    final, inverse = found.fun if smooth else residuals(found.x, 3), np.linalg.inv(information)
+    pulls = slopes / weights * (final / np.sqrt(1 + (final / knee) ** 2))[:, None]
+    # The loss of a random model favours values that make it less random. Its gradient on fresh draws does not.
+    if not smooth:
         point = (point - inverse @ pulls.sum(0)).clip(0, 1)
     groups = np.nonzero(rows)[0].repeat(len(scale))
     sums = np.stack([np.bincount(groups, column) for column in pulls[: -len(point)].T], 1)
@@ -96,11 +101,13 @@ def _along_axes(
     return np.linalg.solve(reach, changes).T
 
 
-def _without_noise(slopes: np.ndarray, again: np.ndarray) -> np.ndarray:
-    """The mean of two measurements of the slopes. Their noise would pass for information, so the errors are taken to
-    be flat along each axis on which the two share no more than chance explains."""
+def _without_noise(slopes: np.ndarray, again: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The mean of two measurements of the slopes, and their information. Noise would pass for that, so only what the
+    two share counts, and the errors are taken to be flat along each axis on which chance explains as much."""
     count = slopes.shape[1]
     (first, prior), second = np.split(slopes, [-count]), again[:-count]
     shared, axes = np.linalg.eigh((first.T @ second + second.T @ first) / 2)
-    real = axes[:, shared > 3 * np.square((first - second) @ axes).sum(0) / 2 / len(first) ** 0.5]
-    return np.r_[(first + second) / 2 @ real @ real.T, prior]
+    real = shared > 3 * np.square((first - second) @ axes).sum(0) / 2 / len(first) ** 0.5
+    return np.r_[(first + second) / 2 @ (axes * real) @ axes.T, prior], axes * (
+        shared * real
+    ) @ axes.T + prior.T @ prior

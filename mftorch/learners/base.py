@@ -348,6 +348,8 @@ class Learner(ABC):
 
     def _round(self, metrics: Metrics, callback: Callable[[Self], object] | None) -> None:
         self.metrics = metrics
+        if self.task.reward is not None:
+            self.task.reward.check(self.target)
         with torch.inference_mode(False):
             self.notice_deadline()
             self.values = self.update(np.random.default_rng([self.seed, _UPDATE, len(self.history)]))

@@ -11,6 +11,9 @@ from mftorch.errors import InputError
 from mftorch.tasks.actions import ActionCodec
 from mftorch.tasks.observations import ObservationCodec
 
+_LEAST_ROWS, _CHECKED_ROWS = 12, 5000
+_SURE, _TOLERANCE = 8.0, 0.05  # standard errors; the share of a usual reward by which the function may be off
+
 
 @dataclass(frozen=True)
 class KnownReward:
@@ -35,3 +38,18 @@ class KnownReward:
             shown = self.observations.decode(steps.states[finite.argmin()])
             raise InputError(f"reward returned {rewards[finite.argmin()]} for a step from the observation {shown}.")
         return replace(steps, rewards=rewards)
+
+    def check(self, real: Samples) -> None:
+        """The real rewards may scatter around the function's, but must not have another level or scale."""
+        if len(real := real[-_CHECKED_ROWS:]) < _LEAST_ROWS:
+            return
+        known = self(real).rewards
+        line, errors = np.c_[np.ones(len(real)), known - known.mean()], real.rewards - known
+        bias = line @ np.linalg.lstsq(line, errors)[0]
+        sure = bias @ bias > _SURE**2 * (errors - bias).var()
+        if sure and np.abs(bias).mean() > _TOLERANCE * np.abs(real.rewards).mean():
+            raise InputError(
+                f"reward does not give what the real system pays: {known.mean():.4g} on average, where that paid "
+                f"{real.rewards.mean():.4g}, and typically {np.abs(bias).mean():.3g} off. Correct the function or the "
+                "environment's own reward. The real steps are kept."
+            )

@@ -86,8 +86,8 @@ class _Search:
         stretches = replace(self.stretches, rows=thinned(rows, max(self.most_rows // repeats, _LEAST_ROWS)))
 
         def errors(open_loop: bool) -> Errors:
-            def of(simulator: Simulator) -> np.ndarray:
-                rng = np.random.default_rng(self.seed)  # the same luck at every point
+            def of(simulator: Simulator, luck: int) -> np.ndarray:
+                rng = np.random.default_rng([self.seed, luck])  # the same luck at every point
 
                 def step(states: np.ndarray, rows: np.ndarray) -> Samples:
                     low.spend(len(rows))
@@ -114,7 +114,7 @@ class _Search:
             rows = thinned(episodes[:, :length], max(self.most_rows // 2, _LEAST_ROWS))
             rows = np.pad(rows, [(0, 0), (0, -length % _STRETCH)], constant_values=-1)
 
-            def of(simulator: Simulator, rows: np.ndarray = rows) -> np.ndarray:
+            def of(simulator: Simulator, _: int, rows: np.ndarray = rows) -> np.ndarray:
                 found = np.full((*rows.shape, len(self.spread)), np.nan)
                 for errors, own in zip(found, rows, strict=True):
                     real = target[own[own >= 0]]
@@ -142,13 +142,13 @@ class _Search:
         starts = scaling(np.array([low.simulator.restart(seed) for seed in seeds]))
         return [seeds[np.square(starts - first).sum(1).argmin()] for first in scaling(self.target.first_states)]
 
-    def _at(self, errors: Callable[[Simulator], np.ndarray], held: np.ndarray) -> Errors:
+    def _at(self, errors: Callable[[Simulator, int], np.ndarray], held: np.ndarray) -> Errors:
         """The errors as a function of the point. Values at which the simulator breaks down are merely bad ones."""
 
-        def at(point: np.ndarray) -> np.ndarray:
+        def at(point: np.ndarray, luck: int) -> np.ndarray:
             with closing(self.low.simulator.variant(self.parameters.values(point[None]))) as simulator:
                 try:
-                    found = errors(simulator).clip(-_FAILED * self.spread, _FAILED * self.spread)
+                    found = errors(simulator, luck).clip(-_FAILED * self.spread, _FAILED * self.spread)
                 except (InputError, ArithmeticError):
                     found = np.where(held[..., None], _FAILED * self.spread, np.nan)
             found[..., 0] *= self.low.domain.task.reward is None
@@ -160,7 +160,13 @@ class _Search:
         """The best of the last estimate, the nominal values, and a few points spread over the ranges."""
         spread = qmc.LatinHypercube(len(self.prior), seed=self.rng).random(4 + 2 * len(self.prior))
         points = [self.prior, *spread] if earlier is None else [self.parameters.point(earlier), self.prior, *spread[:3]]
-        return min(points, key=lambda point: np.nanmean(np.log1p(np.abs(errors(point)) / self.spread * 10)))
+        return min(points, key=lambda point: np.nanmean(np.log1p(np.abs(errors(point, 0)) / self.spread * 10)))
 
     def _fit(self, errors: Errors, start: np.ndarray, smooth: bool) -> Fit:
-        return robust_fit(errors, start, self.prior, _FLOOR * self.spread, smooth)
+        floor, scaling = _FLOOR * self.spread, self.stretches.scaling
+        # A label is hit or missed, and a miss is no outlier. The labels' columns come last.
+        labels = int((scaling.layout.high - scaling.layout.low + 1)[scaling.layout.discrete].sum())
+        floor[len(floor) - labels :] = 0.5
+        if scaling.layout.discrete.all():  # and a reward then comes with its label
+            floor[0] = max(floor[0], np.ptp(np.r_[self.target.rewards, self.low.cover.rewards]) / 2)
+        return robust_fit(errors, start, self.prior, floor, smooth)
