@@ -13,17 +13,21 @@ from mftorch.transfer.stretches import cut
 from mftorch.worlds.world import Repaid
 
 
-def test_the_regression_finds_a_kink_and_where_its_errors_are_large():
+@pytest.mark.parametrize("outputs", [1, 9])
+def test_the_regression_finds_a_kink_and_where_its_errors_are_large(outputs):
+    def at(places):
+        return np.c_[places, np.zeros((len(places), outputs))]
+
     rng = np.random.default_rng(0)
-    x = rng.uniform(-2, 2, (900, 1))
-    y = np.abs(x) + np.where(x > 0, 0.3, 0.03) * rng.normal(size=x.shape)
-    model = UncertainRegression(x, y, np.ones_like(y), folds_of(len(x)), rng, torch.device("cpu"))
+    x = rng.uniform(-2, 2, (600, 1))
+    y = np.abs(x) + np.where(x > 0, 0.3, 0.03) * rng.normal(size=(len(x), outputs))
+    model = UncertainRegression(at(x), y, np.ones_like(y), folds_of(len(x)), rng, torch.device("cpu"))
     model.model_errors(rng)
-    assert model(np.array([[-1.5], [0.0], [1.0]]))[:, 0] == pytest.approx([1.5, 0, 1], abs=0.15)
-    calm, rough = (model(np.full((2000, 1), place), model.luck(2000, rng)).std() for place in (-1.0, 1.0))
+    assert model(at([-1.5, 0.0, 1.0]))[:, 0] == pytest.approx([1.5, 0, 1], abs=0.15)
+    calm, rough = (model(at([place] * 2000), model.luck(2000, rng)).std() for place in (-1.0, 1.0))
     assert calm < 0.06 and rough == pytest.approx(0.3, rel=0.25)
     model.model_errors(rng, known=np.array([1.0]))
-    assert model(np.ones((2000, 1)), model.luck(2000, rng)).std() < 0.1
+    assert model(at([1.0] * 2000), model.luck(2000, rng)).std() < 0.1
 
 
 def test_stretches_end_with_their_episodes():
@@ -51,15 +55,26 @@ def test_the_corrected_world_has_the_real_push_and_only_the_noise_that_the_simul
 
 
 def test_a_correction_that_follows_the_real_steps_no_better_is_left_out(monkeypatch):
-    def wrong(model, inputs):
-        return np.full((5, len(inputs), 2), 3.0)
-
-    monkeypatch.setattr("mftorch.models.ensemble.Ensemble.__call__", wrong)
+    monkeypatch.setattr(UncertainRegression, "left_out", lambda _, inputs, folds: np.full((len(inputs), 2), 0.3))
     learner, problem = corrected(Line(push=0.15), Line(push=0.2), 10)
     assert not problem.move.gap.kept[1]
     assert (
         learner.metrics["correction/simulator_1/error_after"] > learner.metrics["correction/simulator_1/error_before"]
     )
+
+
+def test_a_local_cost_is_not_spread_over_states_that_were_never_seen():
+    class Pit(Line):
+        def start(self):
+            return self.observe(self.np_random.uniform(0.5, 0.9))
+
+        def move(self, state, action):
+            following, reward, ended = super().move(state, action)
+            return following, reward - 5 * np.exp(-(((state[0] - 0.5) / 0.1) ** 2)), ended
+
+    learner, problem = corrected(Pit(push=0.01, noise=0), Line(push=0.01, noise=0), 6)
+    steps = learner.lows[0].sample(np.array([[-0.9], [0.55]]), np.zeros(2, int), np.random.default_rng(0))
+    assert problem.move(steps).rewards - steps.rewards == pytest.approx([0, -5 * np.exp(-0.25)], abs=1)
 
 
 def test_a_surprise_is_what_luck_does_not_explain():

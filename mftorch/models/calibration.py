@@ -63,6 +63,7 @@ class Calibration:
         # The correction may rescale that noise, and the mean of the draws has added some of it to the errors.
         own, count = (draws + self.gap(inputs).reshape(draws.shape)).var(1).mean(0), draws.shape[1]
         self.gap.model_errors(rng, own * (count + 1) / max(count - 1, 1))
+        self.gap.noise[:, 0] = 0  # a return only needs the rewards' mean
 
     def __call__(self, samples: Samples, luck: Luck | None = None) -> Samples:
         """The simulator's `samples`, moved toward what the high-fidelity system would have done: on average, or
@@ -71,8 +72,14 @@ class Calibration:
         shift = self.gap(self._features(samples, self.space.outcomes(samples)), luck)
         return self.space.moved(samples, shift, self.termination)
 
+    def left_out(self, samples: Samples, rows: np.ndarray) -> Samples:
+        """The simulator's repeats of these real rows, each moved by a model that never saw its own."""
+        samples = self._believed(samples)
+        shift = self.gap.left_out(self._features(samples, self.space.outcomes(samples)), self.folds[rows])
+        return self.space.moved(samples, shift, self.termination)
+
     def _features(self, steps: Samples, outcomes: np.ndarray) -> np.ndarray:
-        own = (outcomes - self.centre)[:, self.steady] / self.spread[self.steady]
+        own = (outcomes - self.centre) * self.steady / np.where(self.steady, self.spread, 1)
         return np.c_[self.space.inputs(steps.states, steps.actions), own]
 
     def _believed(self, samples: Samples) -> Samples:

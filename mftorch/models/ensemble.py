@@ -44,9 +44,9 @@ class Ensemble:
         steps: int,
         rng: np.random.Generator,
         device: torch.device,
+        width: int,
         loss: Loss = huber,
         linear: bool = True,
-        width: int = 64,
     ):
         self.device, sizes = device, (inputs.shape[1], width, width, outputs.shape[1])
         known = np.c_[inputs.clip(-_LARGEST_INPUT, _LARGEST_INPUT), np.ones(len(inputs))]
@@ -67,6 +67,10 @@ class Ensemble:
         """(K, N, B) each member's predictions."""
         with torch.no_grad():
             return torch.cat([self._forward(part) for part in self._tensor(inputs).split(4096)], 1).cpu().numpy()
+
+    def left_out(self, inputs: np.ndarray, folds: np.ndarray) -> np.ndarray:
+        """(N, B) each row's prediction by the member that never saw its fold."""
+        return self(inputs)[folds, np.arange(len(folds))]
 
     def _forward(self, inputs: Tensor) -> Tensor:
         """(N, P) or (K, N, P) to (K, N, B)."""

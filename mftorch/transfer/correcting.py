@@ -132,7 +132,7 @@ def _levels(states: np.ndarray) -> dict[int, np.ndarray]:
 
 
 def _earns_its_place(low: LowFidelity, by: By, move: Calibration, target: Samples, rng: np.random.Generator) -> bool:
-    """Whether the simulator follows real stretches more closely when each step is moved by a member that never saw
+    """Whether the simulator follows real stretches more closely when each step is moved by a model that never saw
     it. A model can be right about single steps and still lead the simulator astray over several."""
     rows = thinned(cut(target, _CHECKED_LENGTH), min(_CHECKED_ROWS, max(len(low.cover) // 10, 50)))
     stretches, step, seed = (
@@ -146,7 +146,7 @@ def _earns_its_place(low: LowFidelity, by: By, move: Calibration, target: Sample
 
         def repeated(states: np.ndarray, rows: np.ndarray) -> Samples:
             steps = step(states, target.actions[rows], luck)
-            return move(steps, Luck(move.folds[rows], rows)) if moving else steps
+            return move.left_out(steps, rows) if moving else steps
 
         return float(np.nanmean(np.log1p(np.abs(stretches.errors(repeated, open_loop=True)[..., 1:]))))
 
