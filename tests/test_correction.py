@@ -70,11 +70,11 @@ def test_a_local_cost_is_not_spread_over_states_that_were_never_seen():
 
         def move(self, state, action):
             following, reward, ended = super().move(state, action)
-            return following, reward - 5 * np.exp(-(((state[0] - 0.5) / 0.1) ** 2)), ended
+            return following, reward - 5 * np.exp(-(((state[0] - 0.9) / 0.1) ** 2)), ended
 
     learner, problem = corrected(Pit(push=0.01, noise=0), Line(push=0.01, noise=0), 6)
-    steps = learner.lows[0].sample(np.array([[-0.9], [0.55]]), np.zeros(2, int), np.random.default_rng(0))
-    assert problem.move(steps).rewards - steps.rewards == pytest.approx([0, -5 * np.exp(-0.25)], abs=1)
+    steps = learner.lows[0].sample(np.array([[-0.9], [0.85]]), np.zeros(2, int), np.random.default_rng(0))
+    assert problem.move(steps).rewards - steps.rewards == pytest.approx([0, -5 * np.exp(-0.25)], abs=0.5)
 
 
 def test_a_surprise_is_what_luck_does_not_explain():

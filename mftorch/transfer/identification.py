@@ -146,11 +146,11 @@ class _Search:
         """The errors as a function of the point. Values at which the simulator breaks down are merely bad ones."""
 
         def at(point: np.ndarray, luck: int) -> np.ndarray:
-            with closing(self.low.simulator.variant(self.parameters.values(point[None]))) as simulator:
-                try:
+            try:
+                with closing(self.low.simulator.variant(self.parameters.values(point[None]))) as simulator:
                     found = errors(simulator, luck).clip(-_FAILED * self.spread, _FAILED * self.spread)
-                except (InputError, ArithmeticError):
-                    found = np.where(held[..., None], _FAILED * self.spread, np.nan)
+            except Exception:
+                found = np.where(held[..., None], _FAILED * self.spread, np.nan)
             found[..., 0] *= self.low.domain.task.reward is None
             return found
 
