@@ -96,12 +96,11 @@ class Promotion:
                 learner.metrics[INCREDIBLE] = 1.0
                 return self.chosen(learner.values, solver, world, False, rng)
         best = max(worths, key=lambda index: (worths[index], index), default=number)
+        # A model that has not been caught out gets the benefit of the doubt.
         credit = -shortfall or _SURE * promise.spread * (2 / promise.episodes) ** 0.5
         kept = best < number and worths[best] > promise.mean + credit
-        learner.metrics |= promise.metrics(PROMISE) | {
-            IN_USE: best if kept else number,
-            _LONGEST: solver.longest(world),
-        }
+        learner.metrics |= promise.metrics(PROMISE)
+        learner.metrics |= {IN_USE: best if kept else number, _LONGEST: solver.longest(world)}
         if not kept:
             return new
         learner.hopes = new

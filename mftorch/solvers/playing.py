@@ -131,20 +131,19 @@ class Playing(Solver):
 
     def checked(self, world: World, act: Callable[[np.ndarray], np.ndarray], seed: int) -> np.ndarray:
         """The scores of a way of acting, over as many episodes as a check after a solve may take."""
-        steps = _CHECK_SHARE * min(self.steps, self.later_steps)
-        return self._scores(world, act, max(steps, _LEAST_SCORED * self.longest(world)), seed)[0]
+        return self._scores(world, act, _CHECK_SHARE * min(self.steps, self.later_steps), seed, _LEAST_SCORED)[0]
 
     def longest(self, world: World) -> int:
         """The steps after which a scored episode is cut."""
         return min(world.horizon or _LONGEST_SCORED, self.last_stage // 2)
 
     def _scores(
-        self, world: World, act: Callable[[np.ndarray], np.ndarray], steps: float, seed: int
+        self, world: World, act: Callable[[np.ndarray], np.ndarray], steps: float, seed: int, least: int = 1
     ) -> tuple[np.ndarray, int]:
         longest = self.longest(world)
         # Episodes may have grown longer since the last scoring.
         length = max(self.length or longest, min(longest, 1000) / 3)
-        count = int(np.clip(steps / length, _LEAST_SCORED if steps > length else 1, _MOST_SCORED))
+        count = int(np.clip(steps / length, _LEAST_SCORED if steps > length else least, _MOST_SCORED))
         return scores(world, self.domain, act, count, longest, seed)
 
     def refutes(self, policy: Trained, problem: Problem, bias: float, rng: np.random.Generator) -> bool:

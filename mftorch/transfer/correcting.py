@@ -88,7 +88,7 @@ def mismatch(target: Samples, pairing: Pairing, scaling: Scaling) -> float:
 @dataclass(kw_only=True)
 class CorrectedWorld(MarkovWorld):
     """An episode keeps one member of the ensemble. It also meets the model's errors on a run of real steps, in their
-    order, so that they last as long as real ones do. A policy thus gains nothing from what the model only guesses."""
+    order, so that they last as long as real ones do. A policy thus gains less from what the model only guesses."""
 
     width: int = 64
     move: Calibration
@@ -135,11 +135,8 @@ def _earns_its_place(low: LowFidelity, by: By, move: Calibration, target: Sample
     """Whether the simulator follows real stretches more closely when each step is moved by a model that never saw
     it. A model can be right about single steps and still lead the simulator astray over several."""
     rows = thinned(cut(target, _CHECKED_LENGTH), min(_CHECKED_ROWS, max(len(low.cover) // 10, 50)))
-    stretches, step, seed = (
-        Stretches(target, rows, low.space.scaling, low.simulator.shown),
-        _steps(low, by)[0],
-        rng.integers(2**62),
-    )
+    stretches = Stretches(target, rows, low.space.scaling, low.simulator.shown)
+    step, seed = _steps(low, by)[0], rng.integers(2**62)
 
     def error(moving: bool) -> float:
         luck = np.random.default_rng(seed)
