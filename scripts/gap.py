@@ -3,8 +3,8 @@
     python scripts/gap.py FOLDER [--pairs acrobot "hopper, declared"] [--seeds 5] [--first-seed 4000] [--table-only]
 
 Each run is kept in FOLDER, and only missing ones are made. After a change to the learners, use a new FOLDER. A seed's
-first solve of a simulator is kept there too, and serves every pair that has this simulator. "Best" is the same solver,
-trained in the real environment itself.
+first solve of a simulator is kept there too, and serves every pair that has this simulator. "Best" is the best of three
+solves of the real environment itself.
 """
 
 import time
@@ -23,6 +23,7 @@ import mftorch
 from mftorch.experiments.threads import limited_threads
 
 _LEARNERS = {"mfmc": mftorch.MFMC, "iwfqi": mftorch.IWFQI}
+_BEST_OF = 3
 _MOST_OF_THE_WAY, _FALL = 0.9, 0.1  # of the range from a random policy to the best
 
 
@@ -56,11 +57,13 @@ def learn(pair: Pair, kind: str, seed: int, folder: Path) -> dict[str, Any]:
 
 
 def bounds(pair: Pair, seed: int, folder: Path) -> dict[str, float]:
-    """The returns of a random policy and of the best."""
-    path = folder / f"best {zlib.crc32(repr([pair.real.args, pair.real.keywords]).encode())}.pt"
-    best, space = _solved("mfmc", mftorch.Task(pair.real, pair.real), seed, path), pair.real().action_space
+    """The returns of a random policy and of the best. A single solve can end in a poor optimum."""
+    stem, space, found = zlib.crc32(repr([pair.real.args, pair.real.keywords]).encode()), pair.real().action_space, []
+    for own in range(seed, seed + _BEST_OF):
+        solved = _solved("mfmc", mftorch.Task(pair.real, pair.real), own, folder / f"real {stem} {own}.pt")
+        found.append(_scored(pair, solved.predict))
     space.seed(seed)
-    return {"random": _scored(pair, lambda seen: [space.sample() for _ in seen]), "best": _scored(pair, best.predict)}
+    return {"random": _scored(pair, lambda seen: [space.sample() for _ in seen]), "best": max(found)}
 
 
 def table(records: Records, names: list[str]) -> list[list[str]]:
