@@ -78,3 +78,8 @@ class Samples:
     def episode(self) -> np.ndarray:
         """(N,) the number of each row's episode, from 0."""
         return np.cumsum(self.last) - self.last
+
+    @property
+    def ages(self) -> np.ndarray:
+        """(N,) each row's place in its episode, from 0."""
+        return np.arange(len(self)) - np.flatnonzero(np.roll(self.last, 1))[self.episode]

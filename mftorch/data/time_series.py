@@ -116,7 +116,7 @@ def read_logs(
         carry: Columns that are logged only when they change. Each value holds until the next.
         genuine: Values such as -999 that are real, although they look like markers of missing values.
     """
-    seasons, paid = _listed(season), [reward] if isinstance(reward, str) else []
+    seasons, paid = as_list(season), [reward] if isinstance(reward, str) else []
     for name in seasons:
         if not isinstance(name, str) or name not in SEASONS:
             raise InputError(f"There is no season {name!r}. {suggestion(str(name), SEASONS)}")
@@ -125,16 +125,16 @@ def read_logs(
     if not paid and not callable(reward):
         raise InputError(f"reward must be a column's name or a function, not {reward!r}.")
     columns = Columns(
-        _listed(time), site, _listed(state), action, paid, *map(_listed, (extra, terminated, pivot, carry))
+        as_list(time), site, as_list(state), action, paid, *map(as_list, (extra, terminated, pivot, carry))
     )
-    reader = SiteReader(columns, _listed(missing), _listed(genuine), time_format, time_zone, decimal, sheet, join)
+    reader = SiteReader(columns, as_list(missing), as_list(genuine), time_format, time_zone, decimal, sheet, join)
     records = reader.read(files)
     dated = next(iter(records.values())).dated
     if seasons and not dated:
         raise InputError(
             f"A season needs dates, but '{time}' holds numbers. If they are dates, give time_format=excel or unix."
         )
-    _scale(records, capacity, _listed(scaled), units_of)
+    _scale(records, capacity, as_list(scaled), units_of)
     given = None if step is None else duration(step, dated)
     accounts = {name: Account.of(record) for name, record in records.items()}
     for name, account in accounts.items():
@@ -148,7 +148,7 @@ def read_logs(
     return Logs(sites, accounts, times, dated, None if levels is None else levels.tolist())  # type: ignore[arg-type]
 
 
-def _listed(value: Any) -> list[Any]:
+def as_list(value: Any) -> list[Any]:
     return [] if value is None else [value] if np.isscalar(value) else list(value)
 
 
@@ -160,7 +160,7 @@ def _scale(records: dict[str, Record], capacity: Any, scaled: list[str], units_o
         raise InputError("Give capacity, a size for each site, with scaled, the columns that follow it.")
     for column, given in dict(zip(Columns.short(list(by_column)), by_column.values(), strict=True)).items():
         sizes = {str(site): checked(f"The capacity of {site}", size, float, 1e-300) for site, size in given.items()}
-        for site in (*records, *_listed(units_of)):
+        for site in (*records, *as_list(units_of)):
             if site not in sizes:
                 raise InputError(f"capacity has no entry for the site '{site}'. {suggestion(site, sizes)}")
         for site, record in records.items():

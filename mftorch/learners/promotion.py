@@ -114,8 +114,7 @@ def _whole(steps: Samples, longest: int) -> Samples:
     """The episodes as a world scores them, cut after `longest` steps, but for one that the budget has cut short."""
     if not len(steps):
         return steps
-    lengths = np.bincount(steps.episode)
-    ages = np.arange(len(steps)) - (lengths.cumsum() - lengths)[steps.episode]
+    lengths, ages = np.bincount(steps.episode), steps.ages
     short = not steps.terminated[-1] and lengths[-1] < min(longest, lengths[:-1].max(initial=0) or longest)
     steps = replace(steps, last=steps.last | (ages == longest - 1))
     return steps[(ages < longest) & (np.arange(len(steps)) < len(steps) - short * lengths[-1])]

@@ -56,10 +56,8 @@ class Playing(Solver):
         self.round: list[int] = []  # which fit that solve belongs to
         self.finalists: list[tuple[int, Trained]] = []  # the best policies so far, by the number of their scoring
         self.played, self.length = 0, 0.0  # the steps of all solves, and the mean length of a scored episode
-        self.untrained, self.restarted = (
-            0.0,
-            False,
-        )  # the first solve's worst score; whether the networks were made again
+        self.untrained = 0.0  # the first solve's worst score
+        self.restarted = False  # the networks have been made again
         with training(learner.seed, self.device):
             self.networks: dict[str, Any] = self.build()
 

@@ -64,8 +64,7 @@ class Refit:
             both = np.c_[self.effects, self.extra]
             both = both - self.basis @ np.linalg.solve(self.gram + np.eye(len(self.gram)), self.basis.T @ both)
             design = np.c_[(self.basis[:, :, None] * both[:, None, :size]).reshape(len(both), -1), both[:, size:]]
-            ages = np.arange(len(samples)) - np.flatnonzero(np.roll(samples.last, 1))[samples.episode]
-            self.actions = CrossValidatedRidge(design, (ages % _BLOCK == 0).cumsum(), noise)
+            self.actions = CrossValidatedRidge(design, (samples.ages % _BLOCK == 0).cumsum(), noise)
 
     def fit(self, returns: np.ndarray, level_only: bool = False) -> Trained:
         """The base, corrected toward these (N,) returns."""

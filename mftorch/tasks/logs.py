@@ -11,7 +11,7 @@ from gymnasium import spaces
 
 from mftorch.data.samples import Samples
 from mftorch.data.sites import Columns, Files
-from mftorch.data.time_series import SEASONS, Logs, Period, read_logs
+from mftorch.data.time_series import SEASONS, Logs, Period, as_list, read_logs
 from mftorch.data.times import period_rows
 from mftorch.data.transitions import Transitions
 from mftorch.errors import InputError, MftorchWarning, suggestion
@@ -77,7 +77,7 @@ class LogsTask(Task):
         self.periods: Periods | None = None  # of the held-out logs
         self.hold = given.get("hold", 1)
         self.rows: dict[str, Rows] = {}  # with dynamics: those of each site to learn from
-        self.action, extras = Columns.short([given["action"]])[0], Columns.short(_listed(given.get("extra")))
+        self.action, extras = Columns.short([given["action"]])[0], Columns.short(as_list(given.get("extra")))
         if recorder is not None:
             self._split({name: recorder.rows(logs, name, self.action, extras) for name in (self.site, *others)})
         if logs.levels:
@@ -138,7 +138,7 @@ class LogsTask(Task):
 
     def _equations(self, dynamics: Dynamics, given: dict[str, Any], extras: list[str]) -> Equations:
         names, codec = self.layout.names, self.actions
-        seasons = np.array([names.index(SEASONS[season][0]) for season in _listed(given.get("season"))], int)
+        seasons = np.array([names.index(SEASONS[season][0]) for season in as_list(given.get("season"))], int)
         inputs = np.setdiff1d(self.exogenous, seasons)
         if not len(own := np.setdiff1d(np.arange(len(names)), np.r_[inputs, seasons])):
             raise InputError("Every column of the state is exogenous, which leaves nothing for dynamics to move.")
@@ -176,12 +176,8 @@ def _recorder(dynamics: Any, given: dict[str, Any]) -> Recorder:
     return Recorder(given["reward"])
 
 
-def _listed(value: Any) -> list[Any]:
-    return [] if value is None else [value] if np.isscalar(value) else list(value)
-
-
 def _columns(given: Any, names: Sequence[str]) -> np.ndarray:
-    keys = Columns.short([str(name) for name in _listed(given)])
+    keys = Columns.short([str(name) for name in as_list(given)])
     for key in keys:
         if key not in names:
             raise InputError(f"exogenous names '{key}', which is not a column of the state. {suggestion(key, names)}")

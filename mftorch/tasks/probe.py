@@ -184,5 +184,4 @@ def _faithful(
     # Its noise comes from a generator that cannot be wound back, so only the distributions can be compared.
     draws = simulator.sample(taken.states.repeat(_DRAWS, 0), taken.actions.repeat(_DRAWS, 0), rng)
     drawn = draws.outcomes(layout).reshape(len(taken), _DRAWS, -1)
-    ages = np.arange(len(first)) - np.flatnonzero(first)[episodes.episode]
-    return not departures(outcomes, drawn, np.c_[taken.states, ages[rows]], slack + rounding).any()
+    return not departures(outcomes, drawn, np.c_[taken.states, episodes.ages[rows]], slack + rounding).any()

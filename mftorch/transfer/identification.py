@@ -41,9 +41,8 @@ def identified(low: LowFidelity, solver: Solver, target: Samples, rng: np.random
     fit = search.from_states(earlier) if low.probe.settable else search.by_replay(earlier)
     if fit is None:
         return low
-    estimates.log(
-        low, parameters.values(fit.point), parameters.values(fit.intervals()), np.ptp(fit.intervals(), axis=0)
-    )
+    intervals = fit.intervals()
+    estimates.log(low, parameters.values(fit.point), parameters.values(intervals), np.ptp(intervals, axis=0))
     tuned = low.variant(parameters.values(fit.draws(_DRAWS, rng)))
     tuned.start(solver, rng)
     return tuned
@@ -112,7 +111,6 @@ class _Search:
         fit = None
         for length in dict.fromkeys(min(length, episodes.shape[1]) for length in _REPLAYED):
             rows = thinned(episodes[:, :length], max(self.most_rows // 2, _LEAST_ROWS))
-            rows = np.pad(rows, [(0, 0), (0, -length % _STRETCH)], constant_values=-1)
 
             def of(simulator: Simulator, _: int, rows: np.ndarray = rows) -> np.ndarray:
                 found = np.full((*rows.shape, len(self.spread)), np.nan)

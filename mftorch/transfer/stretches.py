@@ -13,7 +13,7 @@ Stepper = Callable[[np.ndarray, np.ndarray], Samples]  # takes states, and the r
 
 def cut(target: Samples, length: int) -> np.ndarray:
     """(W, L) the rows of the episodes in pieces of `length`, with -1 beyond an episode's end."""
-    ages = np.arange(len(target)) - np.flatnonzero(np.roll(target.last, 1))[target.episode]
+    ages = target.ages
     piece = (ages % length == 0).cumsum() - 1
     rows = np.full((piece[-1] + 1, min(length, ages.max() + 1)), -1)
     rows[piece, ages % length] = np.arange(len(target))
