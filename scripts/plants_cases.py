@@ -49,4 +49,11 @@ def optimal() -> Case:
     return Case(Spring, partial(Spring, mass=1.3, stiffness=0.7, damping=0.26), LQR, near_enough, 0, np.float32([0]))
 
 
-CASES: dict[str, Callable[[], Case]] = {case.__name__: case for case in (reactor, glucose, useless, optimal)}
+def delay() -> Case:
+    """Held out: nothing is tuned on it."""
+    from plants_delay import case
+
+    return case()
+
+
+CASES: dict[str, Callable[[], Case]] = {case.__name__: case for case in (reactor, glucose, useless, optimal, delay)}

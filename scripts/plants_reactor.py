@@ -23,7 +23,8 @@ def _integrator(cooling: float, rate: float) -> Any:
     box = {"low": np.zeros(1, np.float32), "high": np.ones(1, np.float32)}  # required, but not used by the step
     options = {"custom_model": cstr(UA=cooling * cstr.UA, k0=rate * cstr.k0), "N": _STEPS, "tsim": _STEPS * _MINUTES}
     options |= {"SP": {}, "x0": None, "a_space": box, "o_space": box, "disturbances": {}, "disturbance_bounds": box}
-    engine = integration_engine(make_env, options)
+    with warnings.catch_warnings(action="ignore", category=FutureWarning):
+        engine = integration_engine(make_env, options)
     return engine.discretise_model(engine.casadi_model_func, _MINUTES)
 
 
