@@ -16,6 +16,7 @@ from mftorch.data.samples import Samples
 from mftorch.data.tables import read_transitions
 from mftorch.data.transitions import Transitions
 from mftorch.errors import InputError, MftorchWarning
+from mftorch.learners.agent import Agent
 from mftorch.learners.guarding import guard_logs
 from mftorch.models.devices import choose_device
 from mftorch.models.network import Auto, NetworkValues
@@ -24,6 +25,8 @@ from mftorch.models.q_network import QNetwork
 from mftorch.settings import LearnerSettings, checked
 from mftorch.solvers.bellman import greedy_targets
 from mftorch.solvers.fitted import FittedQ
+from mftorch.solvers.loop_policy import LoopPolicy
+from mftorch.solvers.operating import Operating
 from mftorch.solvers.policies import epsilon_greedy
 from mftorch.solvers.progress import Progress
 from mftorch.solvers.restoring import restore_policy
@@ -52,6 +55,7 @@ class Learner(ABC):
     Settings: ClassVar[type[LearnerSettings]] = LearnerSettings
     starts_from_cheap_data: ClassVar[bool] = False  # otherwise the first round acts uniformly
     takes_continuous_actions: ClassVar[bool] = False
+    takes_loops: ClassVar[bool] = False  # a controller, limits or a history
     quick_rounds: ClassVar[bool] = False  # rounds are replayable and too short to journal or to save each
 
     def __init__(self, task: Task, q: QFunction | None = None, seed: int = 0, device: str = "cpu", **settings: Any):
@@ -69,6 +73,11 @@ class Learner(ABC):
         ):
             raise InputError(
                 f"{type(self).__name__} needs a list of actions, and these are continuous. Give action_levels."
+            )
+        if task.loop is not None and not self.takes_loops:
+            raise InputError(
+                f"{type(self).__name__} cannot heed controller, safe, history or max_action_change. Use IWFQI, MFMC, "
+                "FQI or MC, or a subclass of one."
             )
         self.q.check(task.layout)
         self.domain, self.progress = Domain(task), Progress()
@@ -128,6 +137,7 @@ class Learner(ABC):
         ledger, budget = self.ledger, Budget.beyond(self.ledger, episodes, steps, seconds)
         self.prepare()
         cheap_first = self.has_cheap_data and (self.starts_from_cheap_data or budget.spent(ledger))
+        cheap_first |= self.task.loop is not None
         # Steps that no fit has seen belong to a round that was interrupted, which goes on below.
         if ledger.high_steps == self._fitted("high_steps") and (self.unfitted or (self.values is None and cheap_first)):
             self._round({}, callback)
@@ -141,7 +151,11 @@ class Learner(ABC):
     def play(self, budget: Budget) -> None:
         """Collect one episode with the current policy, or as much of one as the budget allows."""
         rng = episode_stream(self.seed, self.ledger.high_episodes, self.ledger.failures)
-        self.experience.play(self.expensive("learn"), self.acting, rng, budget, self.ledger)
+        self.experience.play(self.expensive("learn"), self.collector(), rng, budget, self.ledger)
+
+    def collector(self, real: bool = True) -> Policy:
+        """The policy that collects an episode, of the real system or of a simulator."""
+        return self.acting
 
     def acting(self, states: np.ndarray) -> np.ndarray:
         """The behaviour of the policy that collects."""
@@ -164,12 +178,15 @@ class Learner(ABC):
 
     def greedy(self) -> Policy:
         """The trained policy, on encoded states."""
-        self.trained()
+        if isinstance(policy := self.trained(), LoopPolicy):
+            return Operating(policy)
         return lambda states: self.task.actions.certain(self.best_actions(states))
 
     def best_actions(self, states: np.ndarray, legal: np.ndarray | None = None) -> np.ndarray:
         """The greedy actions, encoded. `legal` (N, A) replaces the masks that the environment has reported."""
         policy = self.trained()
+        if isinstance(policy, LoopPolicy):
+            return policy.act(policy.views(states), legal if legal is None else self.task.allowed(states, legal))
         if self.task.actions.continuous:
             return self.domain.guard.vetted(states, policy(states)) if self.domain.guard else policy(states)
         return self.domain.legal_values(states, _ranking(policy), legal).argmax(1)
@@ -179,7 +196,7 @@ class Learner(ABC):
         if self.lacks_task:
             raise InputError("A checkpoint holds no sources or simulators. To go on learning, use load(path, task).")
         self.prepare()
-        if not len(self.target) and not self.has_cheap_data:
+        if not (len(self.target) or self.has_cheap_data or self.task.controller):
             raise InputError("There is nothing to fit. Call learn(), or hand over logs with observe().")
         self._round({}, None)
         return self
@@ -223,13 +240,17 @@ class Learner(ABC):
         `action_mask` is the environment's `info["action_mask"]`. Without it, the masks seen while learning hold.
         """
         (states, single), codec = self.task.observations.encode(observations), self.task.actions
-        if action_mask is not None:
-            action_mask = np.array(action_mask, bool)
-            if action_mask.size != len(states) * len(codec):
-                raise InputError(f"action_mask must hold {len(codec)} booleans for each observation.")
-            action_mask = action_mask.reshape(len(states), -1)
-        best = self.best_actions(states, action_mask)
+        best = self.best_actions(
+            states, None if action_mask is None else self.task.given_masks(action_mask, len(states))
+        )
         return codec.decode(best[0]) if single else codec.decode_all(best)
+
+    def agent(self, explore: bool = False, seed: int | None = None) -> Agent:
+        """The policy as a controller that keeps its history: call `reset()`, and then it with each observation.
+
+        With `explore`, it acts as the learner does while collecting: with noise from `seed`, and heeding `safe`.
+        """
+        return Agent(self, explore, seed)
 
     def evaluate(self, episodes: int) -> np.ndarray:
         """The greedy policy's score in each of `episodes` high-fidelity episodes, which never feed learning."""
@@ -354,6 +375,11 @@ class Learner(ABC):
             self.notice_deadline()
             self.values = self.update(np.random.default_rng([self.seed, _UPDATE, len(self.history)]))
             guard_logs(self)
+        if self.task.loop is not None and not isinstance(self.values, LoopPolicy):
+            self.values = None
+            raise InputError(
+                "With controller, safe, history or max_action_change, update must return its parent's policy."
+            )
         counts = self.ledger.counts() | {
             "target_samples": len(self.target) or self.ledger.high_steps * self.quick_rounds
         }

@@ -8,7 +8,7 @@ import numpy as np
 from mftorch.data.samples import Samples
 from mftorch.errors import InputError
 from mftorch.learners.base import Learner
-from mftorch.learners.promotion import Promotion
+from mftorch.learners.promotion import Promotion, Score
 from mftorch.solvers.choice import SOLVERS, Choice, choose
 from mftorch.solvers.grid import GridSolver
 from mftorch.solvers.lifting import lifted
@@ -21,8 +21,11 @@ from mftorch.solvers.table import TableSolver, table_choice, why_not_a_table
 from mftorch.tasks.deadline import agreed_deadline
 from mftorch.tasks.domain import Domain, Values
 from mftorch.tasks.simulator import Simulator
+from mftorch.tasks.system import Policy
+from mftorch.transfer.cheap_episodes import CheapEpisodes
 from mftorch.transfer.counting import Counter
 from mftorch.transfer.driving import Driving, Lending, driven_choice
+from mftorch.transfer.looping import Looping, loop_choice
 from mftorch.transfer.low_fidelity import LowFidelity
 from mftorch.transfer.modelling import Modelling
 from mftorch.transfer.transfer import Transfer
@@ -36,7 +39,7 @@ class Composed(Learner):
     A subclass says which simulators may be played in, and makes its transfer.
     """
 
-    takes_continuous_actions = True
+    takes_continuous_actions = takes_loops = True
     counter_class: ClassVar[type[Counter] | None] = Counter
     _choice: Choice | None = None
     _saved: dict[str, Any] = {}  # the state of parts that could not be made, for want of the task's cheap data
@@ -52,17 +55,35 @@ class Composed(Learner):
         return Modelling(self, solver)
 
     def lending(self) -> Lending:
-        """Whose logged inputs drive the task's equations, if it has any."""
+        """Whose steps drive the task's equations, or teach the model of its plant, if it has either."""
         return Lending()
 
     def update(self, rng: np.random.Generator) -> Trained:
         promotion = Promotion(self)
+        if isinstance(self.transfer, Looping):
+            return self.in_loop(self.transfer, promotion, rng)
         problem = self.transfer.fit(self.cheap_target, rng)
         if problem is None:
             return self.learn_alone(rng)
         policy = self.solve(problem, rng)
         policy = self.refitted(policy, problem, rng) if problem.uncorrected or self.mapped else policy
         return self.promoted(policy, promotion, problem, rng)
+
+    def in_loop(self, transfer: Looping, promotion: Promotion, rng: np.random.Generator) -> Trained:
+        """The update of a task with a controller, limits or a history."""
+        policy, promise = transfer.improved(self.target, rng)
+        if promise is not None:
+            promotion.note(Score.of(promise), len(self.history), transfer.cheap.horizon(self.target))
+        return policy
+
+    def collector(self, real: bool = True) -> Policy:
+        if self.task.loop is None:
+            return super().collector()
+        if self.lacks_task:
+            raise InputError("Exploring needs the cheap data, which a checkpoint does not hold. Use load(path, task).")
+        assert isinstance(self.transfer, Looping)
+        self.prepare()
+        return self.transfer.collector(self.trained(), real)
 
     def promoted(self, policy: Trained, promotion: Promotion, problem: Problem, rng: np.random.Generator) -> Trained:
         """The new policy or an earlier one, where there is a world to judge them in and a real system to try them."""
@@ -120,7 +141,7 @@ class Composed(Learner):
     @property
     def mapped(self) -> bool:
         """Whether the solver works in the simulator's states."""
-        return self.solver.domain is not self.domain
+        return self.solver.domain.mapped
 
     @property
     def cheap_target(self) -> Samples:
@@ -141,6 +162,9 @@ class Composed(Learner):
     def choice(self) -> Choice:
         if self._choice is None:
             asked, steps = getattr(self.settings, "solver", None), getattr(self.settings, "low_steps", None)
+            if self.task.loop is not None:
+                self._choice = loop_choice(self, self.lows, asked, steps)
+                return self._choice
             if self.task.equations or asked == GridSolver.name:
                 self._choice = driven_choice(self, self.domain, asked, steps)
                 return self._choice
@@ -164,6 +188,10 @@ class Composed(Learner):
     @cached_property
     def _parts(self) -> tuple[Transfer, Solver]:
         choice = self.choice
+        if self.task.loop is not None:
+            cheap = CheapEpisodes(self, self.domain, self.lows, self.lending().sources, choice.steps)
+            looping = Looping(self, choice.solver, cheap, self.make_transfer, self.lending().target)
+            return looping, looping.solver
         if choice.solver == TableSolver.name and self.counter_class is not None:
             table = TableSolver(self, self.domain, choice.steps)
             return self.counter_class(self, table, self.lows), table
@@ -190,17 +218,22 @@ class Composed(Learner):
         choice = choose(self, domain, None, None, None)
         return SOLVERS[choice.solver](self, domain, choice.steps, choice.adaptive)
 
+    @property
+    def _budget(self) -> int:
+        """The cheap steps. In a loop the solver's own are mostly those of a model."""
+        return self.solver.steps if self.task.loop is None else self.choice.steps
+
     def chosen(self) -> dict[str, Any]:
         """The options with which a run makes the same choices again, whatever the timing."""
         if "_parts" not in vars(self):
             return {}
-        steps = {"low_steps": self.solver.steps} if self.lows and hasattr(self.settings, "low_steps") else {}
+        steps = {"low_steps": self._budget} if self.lows and hasattr(self.settings, "low_steps") else {}
         return {"solver": self.solver.name} | steps
 
     def state_dict(self) -> dict[str, Any]:
         if "_parts" not in vars(self):
             return self._saved
-        choice = self.choice._replace(steps=self.solver.steps, adaptive=self.solver.adaptive)
+        choice = self.choice._replace(steps=self._budget, adaptive=self.solver.adaptive)
         spare = {
             name: vars(self)[name].state_dict() for name in ("_lone_solver", "_batch_solver") if name in vars(self)
         }

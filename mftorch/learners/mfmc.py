@@ -37,6 +37,8 @@ class MFMC(MC):
     starts_from_cheap_data = True
 
     def update(self, rng: np.random.Generator) -> Trained:
+        if self.task.loop is not None:
+            return super().update(rng)
         promotion = Promotion(self)
         problem = self.transfer.fit(self.cheap_target, rng)
         if problem is None:

@@ -64,6 +64,10 @@ class Promotion:
                 f"The model promised {promise.mean:.5g}, and the real system paid {paid.mean:.5g} over {count}."
             )
 
+    def note(self, promise: Score, in_use: int, longest: int) -> None:
+        """Log what the policy that will collect promises, over episodes of at most `longest` steps."""
+        self.learner.metrics |= promise.metrics(PROMISE) | {IN_USE: in_use, _LONGEST: longest}
+
     def chosen(self, new: Trained, solver: Playing, world: World, imitation: bool, rng: np.random.Generator) -> Trained:
         """The policy to use. If that is not the `new` one, the learner still collects by that.
 
@@ -99,8 +103,7 @@ class Promotion:
         # A model that has not been caught out gets the benefit of the doubt.
         credit = -shortfall or _SURE * promise.spread * (2 / promise.episodes) ** 0.5
         kept = best < number and worths[best] > promise.mean + credit
-        learner.metrics |= promise.metrics(PROMISE)
-        learner.metrics |= {IN_USE: best if kept else number, _LONGEST: solver.longest(world)}
+        self.note(promise, best if kept else number, solver.longest(world))
         if not kept:
             return new
         learner.hopes = new

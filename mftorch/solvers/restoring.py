@@ -19,13 +19,15 @@ from mftorch.models.q_network import QNetwork
 from mftorch.models.residual import CorrectedActor, CorrectedValues, Residual
 from mftorch.models.table import CountedValues
 from mftorch.solvers.constant import ConstantValues
+from mftorch.solvers.loop_policy import LoopPolicy
 from mftorch.solvers.solver import Trained
+from mftorch.tasks.domain import LoopDomain
 from mftorch.tasks.task import Task
 
 
 def restore_policy(state: dict[str, Any], layout: Layout, task: Task, q: Any, device: torch.device) -> Trained:
     """`state` is that of a policy on the states of `layout`."""
-    actions: Any = task.actions
+    actions: Any = LoopDomain(task).actions if task.loop else task.actions
 
     def layers(name: str, outputs: int, kind: str) -> Layers:
         with training(0, device):
@@ -35,6 +37,14 @@ def restore_policy(state: dict[str, Any], layout: Layout, task: Task, q: Any, de
         return CountedValues(Labels(layout), state["counted"].numpy())
     inputs = Inputs(layout, device).load_state_dict(state["inputs"]) if "inputs" in state else Inputs(layout, device)
     match state.get("kind", "mapped" if state.get("mapped") else None):
+        case "loop":
+            domain, arrays = (
+                LoopDomain(task),
+                {name: state[name] for name in ("unit", "box") if state[name] is not None},
+            )
+            base = state["base"] and restore_policy(state["base"], domain.layout, task, q, device)
+            facts = {name: state[name] for name in ("share", "margin", "dither")}
+            return LoopPolicy(domain.loop, base=base, **facts, **{name: np.asarray(x) for name, x in arrays.items()})
         case "constant":
             return ConstantValues(state["scores"].numpy())
         case "grid":

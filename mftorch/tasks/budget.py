@@ -15,6 +15,7 @@ class Ledger:
     high_episodes: int = 0
     low_steps: int = 0
     eval_steps: int = 0
+    interventions: int = 0  # real steps at which an action gave way to a safer one
     failures: int = 0  # since the last good step: 1 for each reset that failed, and 2 for each step
     high_seconds: float = field(default=0.0, compare=False)  # inside the environment, while collecting
     slowest_step: float = field(default=0.0, compare=False)

@@ -73,7 +73,7 @@ class ContinuousActions(ActionCodec):
 
     def at(self, coordinates: np.ndarray) -> np.ndarray:
         """The (N, K) actions nearest to these coordinates that the environment can be sent."""
-        return self._held(self.centre + self.reach * coordinates)
+        return self.held(self.centre + self.reach * coordinates)
 
     def around(self, actions: np.ndarray, spread: np.ndarray | float) -> np.ndarray:
         """The behaviour that adds noise of `spread` half ranges to the actions."""
@@ -87,7 +87,7 @@ class ContinuousActions(ActionCodec):
 
     def draw(self, behaviour: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         mean, spread = behaviour[:, : self.size], behaviour[:, self.size :]
-        return self._held(mean + spread * rng.standard_normal(mean.shape))
+        return self.held(mean + spread * rng.standard_normal(mean.shape))
 
     def draw_one(self, behaviour: np.ndarray, rng: np.random.Generator) -> Any:
         return self.draw(behaviour[None], rng)[0]
@@ -96,7 +96,7 @@ class ContinuousActions(ActionCodec):
         opposed = rng.uniform(-1, 1, (count, 3, self.size))
         return self.at(np.concatenate([opposed, -opposed], 1))
 
-    def _held(self, actions: np.ndarray) -> np.ndarray:
+    def held(self, actions: np.ndarray) -> np.ndarray:
         """Clipped, and rounded to the space's type, so that a record holds exactly what was sent."""
         return self._cast(np.minimum(np.maximum(actions, self.low), self.high)).astype(float)
 

@@ -4,9 +4,11 @@ from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
+from gymnasium import spaces
 
 from mftorch.data.samples import Samples
 from mftorch.errors import InputError
+from mftorch.tasks.continuous import ContinuousActions
 from mftorch.tasks.deadline import Deadline
 from mftorch.tasks.guard import Guard
 from mftorch.tasks.task import Task
@@ -80,6 +82,24 @@ class Domain:
     def discounts(self, samples: Samples) -> np.ndarray:
         """(N,) gamma, or 0 at an ending. A time limit that nothing observed announces is none."""
         return self.gamma * (1 - self.ended(samples).terminated)
+
+
+class LoopDomain(Domain):
+    """The views of the task's loop. Around a controller, a continuous action is a correction from -1 to 1."""
+
+    def __init__(self, task: Task):
+        super().__init__(task)
+        assert task.loop is not None
+        self.loop, self.layout = task.loop, task.loop.layout
+        if self.actions.continuous and self.loop.controlled:
+            self.actions = ContinuousActions(spaces.Box(-1, 1, (self.actions.size,), np.float64))
+
+    @property
+    def restricted(self) -> bool:
+        return not self.actions.continuous and (self.task.masked or self.loop.max_change is not None)
+
+    def allowed(self, states: np.ndarray) -> np.ndarray:
+        return self.loop.allowed(states)
 
 
 def legal_or_all(allowed: np.ndarray) -> np.ndarray:

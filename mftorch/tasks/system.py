@@ -1,6 +1,7 @@
 """An environment, driven in encoded states and actions."""
 
 import warnings
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -25,6 +26,21 @@ Result = tuple[np.ndarray, float, bool, bool]  # of a step: the next state, the 
 
 ENDLESS = 10_000  # an episode with no declared limit is cut after this many steps
 LONGEST = 120_000  # or after this many while it is scored; a year of five-minute steps fits
+
+
+class Stateful(ABC):
+    """A policy that remembers its episodes. Its behaviours are certain, so it knows which actions were taken."""
+
+    @abstractmethod
+    def begin(self, count: int, rng: np.random.Generator) -> None:
+        """`count` new episodes start side by side."""
+
+    @abstractmethod
+    def __call__(self, states: np.ndarray) -> np.ndarray: ...
+
+    @abstractmethod
+    def keep(self, going: np.ndarray) -> None:
+        """Only these of the episodes under way go on."""
 
 
 class Step(NamedTuple):
@@ -69,7 +85,7 @@ def reset_seed(rng: np.random.Generator) -> int:
     return int(rng.integers(2**31))
 
 
-def _by_episode(parts: list[Samples], owners: list[np.ndarray]) -> Samples:
+def by_episode(parts: list[Samples], owners: list[np.ndarray]) -> Samples:
     """Steps that were taken side by side, one episode after another. `owners` numbers each row's episode."""
     owner = np.concatenate(owners)
     lengths = np.bincount(owner)
@@ -157,6 +173,8 @@ class System:
         A score must be that of the whole episode, so a `test` waits far longer for an end that was not declared.
         """
         state = self.reset(rng)
+        if isinstance(policy, Stateful):
+            policy.begin(1, rng)
         most = min(most, self.horizon or (LONGEST if test and not self.endless else ENDLESS))
         for count in range(1, int(most) + 1):
             behaviour = policy(state[None])[0]
@@ -188,6 +206,8 @@ class System:
         states = (self.batch.test_starts if test else self.batch.starts)(count, rng)
         parts: list[Samples] = []
         owners, running = [], np.arange(count)
+        if isinstance(policy, Stateful):
+            policy.begin(count, rng)
         while len(running) and len(parts) < min(most, self.horizon or ENDLESS):
             part = self.step_batch(states, self.actions.draw(policy(states), rng), rng)
             parts.append(part)
@@ -195,7 +215,9 @@ class System:
             states = part.next_states
             if part.terminated.any():
                 states, running = states[part.terminated == 0], running[part.terminated == 0]
-        return _by_episode(parts, owners)
+                if isinstance(policy, Stateful):
+                    policy.keep(part.terminated == 0)
+        return by_episode(parts, owners)
 
     def step_batch(self, states: np.ndarray, actions: np.ndarray, rng: np.random.Generator) -> Samples:
         assert self.batch is not None

@@ -21,6 +21,7 @@ from mftorch.tasks.continuous import ContinuousActions, is_bounded
 from mftorch.tasks.controller import Controller
 from mftorch.tasks.encoding import encode_transitions, require_same_actions, require_same_observations
 from mftorch.tasks.equations import Equations
+from mftorch.tasks.loop import Loop
 from mftorch.tasks.masks import ReportedMasks
 from mftorch.tasks.observations import ObservationCodec, Periodic
 from mftorch.tasks.parallel import ParallelSimulator
@@ -48,6 +49,11 @@ class Task:
         parameters: The range (least, most) in which to calibrate each of these arguments of a simulator's or a
             source's factory. Its own defaults are the nominal values.
         reward: `reward(observation, action, next_observation)`, where that is known. It pays every cheap step.
+        controller: Takes an observation to the action of the rule in use. Its `reset()`, if it has one, is called
+            before each episode. Learning starts from it, and departs from it as far as the evidence supports.
+        safe: Takes an observation to false where the real system must not go.
+        history: How many past observations and actions the policy sees.
+        max_action_change: The most by which an action may change in one step: one number, or one for each part.
         gamma: The discount; by default 0.99, or 0.995 with continuous actions.
         state_map: Takes a high-fidelity observation to the simulator's.
         action_levels: A grid for Box actions: a number of levels, a list, or one list a dimension. Without one
@@ -64,8 +70,7 @@ class Task:
     An environment can declare `action_levels`, `periodic` and `observation_names` in its `metadata`.
     """
 
-    controller: Controller | None = None  # a LogsTask can have these
-    equations: Equations | None = None
+    equations: Equations | None = None  # a LogsTask can have them
 
     def __init__(
         self,
@@ -76,6 +81,10 @@ class Task:
         target: Transitions | str | PathLike[str] | None = None,
         parameters: Ranges | None = None,
         reward: Callable[[Any, Any, Any], float] | None = None,
+        controller: Callable[[Any], Any] | None = None,
+        safe: Callable[[Any], Any] | None = None,
+        history: int = 0,
+        max_action_change: float | Sequence[float] | None = None,
         gamma: float | None = None,
         state_map: Callable[[Any], Any] | None = None,
         action_levels: Levels | None = None,
@@ -137,6 +146,16 @@ class Task:
         self.masks = self._masks(self.observations)
         self.reward = None if reward is None else KnownReward(reward, self.observations, self.actions)
 
+        self.controller = None if controller is None else Controller(controller, self.observations, self.actions)
+        self.loop = None
+        if history != 0 or any(part is not None for part in (controller, safe, max_action_change)):
+            if state_map is not None:
+                raise InputError(
+                    "controller, safe, history and max_action_change work on real observations, so they cannot go "
+                    "with a state_map. Wrap the simulator so that it shows what the real system does."
+                )
+            self.loop = Loop(self, safe, history, max_action_change)
+
         self.high = None
         if env is not None:
             require_same_actions(env.action_space, self.actions, "The high-fidelity environment")
@@ -178,6 +197,13 @@ class Task:
         if masks.shape[1:] != (len(self.actions),):
             raise InputError(f"action_mask must return {len(self.actions)} booleans, not shape {masks.shape[1:]}.")
         return masks[inverse] & reported
+
+    def given_masks(self, masks: Any, count: int) -> np.ndarray:
+        """(count, A) a user's masks for so many observations."""
+        masks = np.array(masks, bool)
+        if masks.size != count * len(self.actions):
+            raise InputError(f"action_mask must hold {len(self.actions)} booleans for each observation.")
+        return masks.reshape(count, -1)
 
     def low_states(self, states: np.ndarray) -> np.ndarray:
         """The simulator's states for high-fidelity ones."""

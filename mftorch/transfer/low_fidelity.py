@@ -130,7 +130,7 @@ class LowFidelity:
         return self.domain.task.paid(self._sample(states, actions, rng))
 
     def _sample(self, states: np.ndarray, actions: np.ndarray, rng: np.random.Generator) -> Samples:
-        if self.probe.step_seconds < _SLOW:
+        if not self.slow:
             self.spend(len(states))
             return self.simulator.sample(states, actions, rng)
 
@@ -155,8 +155,15 @@ class LowFidelity:
             played = lanes.run(lambda states: (codec.draw(policy(states), stream), states[:, :0]), steps)
             return {name: values for name, values in played.arrays().items() if name != "behaviour"}
 
-        slow = self.probe.step_seconds >= _SLOW
-        return Samples(**(self.learner.progress.tape.get(compute, self.identity, seed, steps) if slow else compute()))
+        return self.taped(compute, seed, steps)
+
+    @property
+    def slow(self) -> bool:
+        return self.probe.step_seconds >= _SLOW
+
+    def taped(self, compute: Callable[[], dict[str, np.ndarray]], *key: Any) -> Samples:
+        """A slow simulator's samples outlast a kill."""
+        return Samples(**(self.learner.progress.tape.get(compute, self.identity, *key) if self.slow else compute()))
 
     @cached_property
     def world(self) -> World:

@@ -1,0 +1,161 @@
+"""A model of a plant whose observations leave something out: the next one, from the past ones and the past actions.
+
+This is a nonlinear autoregression with exogenous inputs (NARX). What it fails to predict in a recorded episode, such
+as noise, a load or a new set-point, is that episode's disturbance. Playing the disturbance again under other actions
+shows what those would have led to (Buesing et al., 2019).
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from mftorch.data.layout import Layout
+from mftorch.data.samples import Samples
+from mftorch.models.neural_linear import LastLayer, NeuralLinear
+from mftorch.models.scaling import Scaling
+from mftorch.models.termination import Termination
+
+_RATES = 1 / np.array([4.0, 12.0, 36.0])[:, None]  # of the moving averages that reach beyond the lags
+_BEYOND = 0.5  # of the range of the states seen: how far a modelled one may leave it
+
+
+@dataclass(frozen=True)
+class Regressors:
+    """A past is an array (N, S, C): in each of S slots a scaled state, its action, and how far the slot is filled.
+    The slots hold the last `lags` steps and then moving averages. An episode's first past is all zeros."""
+
+    scaling: Scaling
+    actions: Any  # the task's codec
+    usual: np.ndarray  # the mean coordinates of an action
+    lags: int
+
+    def empty(self, count: int) -> np.ndarray:
+        return np.zeros((count, self.lags + len(_RATES), self.scaling.width + len(self.usual) + 1))
+
+    def step(self, past: np.ndarray, states: np.ndarray, actions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The (N, F) inputs from which to predict these steps, and the past after them."""
+        parts = self.scaling(states), self.actions.coordinates(actions) - self.usual, np.ones((len(states), 1))
+        now, width, shown = np.concatenate(parts, 1)[:, None], self.scaling.width, past.copy()
+        shown[..., :width] -= past[..., -1:] * now[..., :width]
+        means = past[:, self.lags :]
+        after = np.concatenate([now, past[:, : self.lags - 1], means + _RATES * (now - means)], 1)
+        return np.concatenate([now[:, 0, :-1], shown.reshape(len(past), -1)], 1), after
+
+    def of(self, episodes: Samples) -> np.ndarray:
+        """(N, F) the inputs of recorded steps."""
+        past, inputs = self.empty(int(episodes.last.sum())), np.zeros((len(episodes), len(self.groups)))
+        number, order = episodes.episode, np.argsort(ages := episodes.ages, kind="stable")
+        for rows in np.split(order, np.bincount(ages).cumsum()[:-1]) if len(episodes) else ():
+            own = number[rows]
+            inputs[rows], past[own] = self.step(past[own], episodes.states[rows], episodes.actions[rows])
+        return inputs
+
+    @property
+    def groups(self) -> np.ndarray:
+        """(F,) 0 for the inputs that tell of the present state, 1 for those of earlier ones, and 2 for the actions."""
+        slot = np.r_[np.ones(self.scaling.width, int), np.full(len(self.usual), 2), 1]
+        return np.r_[slot[:-1] // 2 * 2, np.tile(slot, self.lags + len(_RATES))]
+
+    def paying(self, inputs: np.ndarray, next_states: np.ndarray) -> np.ndarray:
+        """The inputs of a reward: the step, and the action before it."""
+        width, size = self.scaling.width, len(self.usual)
+        before = inputs[:, 2 * width + size : 2 * (width + size)]
+        return np.concatenate([inputs[:, : width + size], before, self.scaling(next_states)], 1)
+
+
+@dataclass(frozen=True)
+class Recorded:
+    """Episodes to play again."""
+
+    episodes: Samples
+    disturbances: np.ndarray  # (N, D)
+
+
+class PlantModel:
+    """Trained on the episodes of each of the `sources`. With none, it takes its scales from the `real` steps, and
+    `fitted` must teach it the rest. `pay` gives steps their known reward."""
+
+    def __init__(
+        self,
+        sources: Sequence[Samples],
+        real: Samples,
+        layout: Layout,
+        actions: Any,
+        lags: int,
+        pay: Callable[[Samples], Samples] | None,
+        rng: np.random.Generator,
+        device: torch.device,
+    ):
+        steps, self.layout, self.pay, self.device = Samples.join(sources or [real]), layout, pay, device
+        numbers = np.repeat(np.arange(len(sources)), [len(part) for part in sources]) if sources else None
+        usual = actions.coordinates(steps.actions).mean(0)
+        self.regressors = Regressors(Scaling.of(layout, steps.states), actions, usual, lags)
+        inputs, changes = self.regressors.of(steps), self._changes(steps)
+        self.moves, self.rewards = NeuralLinear(inputs, changes, numbers, True, rng, device), None
+        if pay is None:
+            rows, own = _ordinary(steps), np.zeros(len(steps), int) if numbers is None else numbers
+            paying = self.regressors.paying(inputs, steps.next_states)[rows]
+            own = np.unique(own[rows], return_inverse=True)[1]
+            self.rewards = NeuralLinear(paying, steps.rewards[rows, None], own, False, rng, device)
+        self.cheap = Recorded(steps[:0], changes[:0])
+        if numbers is not None:
+            expected = (self.moves.features(inputs) @ self.moves.heads)[numbers, np.arange(len(steps))]
+            self.cheap = Recorded(steps, changes - expected)
+
+    def fitted(self, real: Samples) -> "Plant":
+        """What these real steps, which may be none, make of the model."""
+        if not len(real):
+            real = self.cheap.episodes[:0]
+        inputs, changes, rows, paid = self.regressors.of(real), self._changes(real), _ordinary(real), None
+        moves = self.moves.adapted(inputs, changes, self.regressors.groups)
+        if self.rewards is not None:
+            paying = self.regressors.paying(inputs, real.next_states)[rows]
+            paid = self.rewards.adapted(paying, real.rewards[rows, None], np.zeros(paying.shape[1], int))
+        return Plant(self, moves, paid, Recorded(real, changes - self.moves.features(inputs) @ moves.mean))
+
+    def _changes(self, steps: Samples) -> np.ndarray:
+        return self.layout.difference(steps.next_states, steps.states)
+
+
+class Plant:
+    """A model with its beliefs about the real last layers."""
+
+    def __init__(self, model: PlantModel, moves: LastLayer, rewards: LastLayer | None, real: Recorded):
+        self.model, self.moves, self.rewards, self.real = model, moves, rewards, real
+        steps = Samples.join([model.cheap.episodes, real.episodes])
+        low, high = (
+            np.minimum(steps.states, steps.next_states).min(0),
+            np.maximum(steps.states, steps.next_states).max(0),
+        )
+        self.bounds, self.endings = (low - _BEYOND * (high - low), high + _BEYOND * (high - low)), None
+        if steps.terminated.any():
+            self.endings = Termination(steps, model.regressors.scaling, np.random.default_rng(0), model.device)
+
+    def step(
+        self,
+        inputs: np.ndarray,
+        states: np.ndarray,
+        actions: np.ndarray,
+        layers: Sequence[np.ndarray],
+        disturbances: np.ndarray,
+    ) -> Samples:
+        """Each step has last layers of its own: (N, P, D) for the moves and, unless they are known, for the rewards."""
+        model, layout = self.model, self.model.layout
+        shift = (model.moves.features(inputs)[:, None] @ layers[0])[:, 0] + disturbances
+        reached = layout.moved(states, np.where(layout.discrete, shift.round(), shift))
+        reached = np.where(layout.discrete | (layout.periods > 0), reached, reached.clip(*self.bounds))
+        steps = Samples.independent(states, actions, np.zeros(len(states)), reached, np.zeros(len(states)))
+        if model.rewards is not None:
+            features = model.rewards.features(model.regressors.paying(inputs, reached))
+            steps = replace(steps, rewards=(features * layers[1][..., 0]).sum(1))
+        if self.endings is not None:
+            steps = self.endings.settled(replace(steps, next_states=states), steps.rewards, reached)
+        return steps if model.pay is None else model.pay(steps)
+
+
+def _ordinary(steps: Samples) -> np.ndarray:
+    """(N,) the steps from which to learn rewards. An ending often brings a prize of its own."""
+    return (steps.terminated == 0) | steps.terminated.all()

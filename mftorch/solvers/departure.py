@@ -1,0 +1,113 @@
+"""How far to depart from the controller, and how much to explore, as far as the model's doubts allow.
+
+Each candidate plays the same draws of the model and the same disturbances as the controller. It is put to use only if
+its lead holds up across the draws, as in high-confidence policy improvement (Thomas et al., 2015).
+"""
+
+from dataclasses import replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from mftorch.data.samples import Samples
+from mftorch.estimators.intervals import Interval
+from mftorch.solvers.loop_policy import Dithered, LoopPolicy
+from mftorch.worlds.closed_loop import Act, ClosedLoop
+from mftorch.worlds.replayed import ReplayedWorld
+from mftorch.worlds.world import World
+
+MEMBERS = 16  # draws of the model
+_EPISODES, _STEPS = 128, 16_000
+_SHARES = 0.25, 0.5, 0.75, 1.0
+_SURE = 1.645  # standard deviations, for a 90% interval
+# A bad episode is one of the worst twentieth. Its loss is a share of what the controller gains over standing still.
+_BAD, _TOLERATED = 0.05, 0.05
+TRAINING_NOISE, _TRAINING_LOSS = 0.25, 0.1  # the solver's first noise in units, and what it may lose on average
+_HALVINGS = 6
+
+
+class Outcome(NamedTuple):
+    """Of each episode of a trial."""
+
+    scores: np.ndarray
+    crossed: np.ndarray  # it left the limits
+    steps: Samples
+
+
+class Trials:
+    """Of policies against the `baseline`."""
+
+    def __init__(self, world: World, baseline: LoopPolicy, longest: int, rng: np.random.Generator):
+        self.world, self.baseline, self.loop, self.longest = world, baseline, baseline.loop, longest
+        self.count, self.seed = int(np.clip(_STEPS // longest, MEMBERS, _EPISODES)), int(rng.integers(2**62))
+        self.usual = self(baseline)
+        # Each trial's reset makes the same draws.
+        count = len(self.usual.scores)
+        self.members = world.members[:count].copy() if isinstance(world, ReplayedWorld) else np.zeros(count, int)
+
+    def __call__(self, policy: LoopPolicy, dither: float = 0.0, persistence: float | None = None) -> Outcome:
+        noise = () if persistence is None else (persistence,)
+        return self._played(Dithered(policy, dither, _EPISODES, np.random.default_rng(self.seed + 1), *noise))
+
+    def _played(self, act: Act) -> Outcome:
+        loop, rng = self.loop, np.random.default_rng(self.seed)
+        steps = ClosedLoop(self.world, loop).episodes(act, self.count, self.longest, rng)
+        crossed = np.bincount(steps.episode, loop.crossed(steps.next_states[:, : loop.columns])) > 0
+        return Outcome(loop.task.scores(steps), crossed, steps)
+
+    @cached_property
+    def gap(self) -> float:
+        """What the baseline gains over holding its usual action."""
+        usual = np.median(self.loop.values(self.usual.steps.actions), 0)
+        still = self._played(lambda lanes, views: self.loop.sent(views, np.tile(usual, (len(lanes), 1))))
+        return max(float(np.median(self.usual.scores - still.scores)), float(self.usual.scores.std()))
+
+    def lead(self, outcome: Outcome) -> Interval:
+        """Over the baseline. The interval covers the spread among the model's draws and the luck of the episodes."""
+        leads, members = outcome.scores - self.usual.scores, np.unique(self.members, return_inverse=True)[1]
+        means = (np.bincount(members, leads) / np.bincount(members))[members]
+        within = np.square(leads - means).sum() / max(len(leads) - members.max() - 1, 1)
+        doubt = _SURE * (max(leads.var() - within, 0) + leads.var() / len(leads)) ** 0.5
+        return Interval(leads.mean(), leads.mean() - doubt, leads.mean() + doubt)
+
+    def tolerable(self, outcome: Outcome) -> bool:
+        loss = np.quantile(self.usual.scores - outcome.scores, 1 - _BAD)
+        return bool(loss <= _TOLERATED * self.gap and outcome.crossed.sum() <= self.usual.crossed.sum())
+
+    def unit(self) -> np.ndarray:
+        """The baseline's unit, halved until the solver can explore by it without losing much."""
+        policy = self.baseline
+        for _ in range(_HALVINGS):
+            if np.median(self.usual.scores - self(policy, TRAINING_NOISE, 0.0).scores) <= _TRAINING_LOSS * self.gap:
+                break
+            policy = replace(policy, unit=policy.unit / 2)
+        return policy.unit
+
+    def departed(self, policy: LoopPolicy, most: float) -> tuple[LoopPolicy, Interval]:
+        """The policy with the share of its departures, up to `most`, whose lead is surest, and that lead."""
+        views = Samples.join([self.usual.steps, self(policy).steps]).states
+        policy = replace(policy, box=np.stack([views.min(0), views.max(0)]))
+        best, lead = replace(policy, share=0.0), Interval(0.0, 0.0, 0.0)
+        for share in dict.fromkeys(min(share, most) for share in _SHARES):
+            outcome = self(candidate := self._partly(policy, share, views))
+            # A policy that keeps the limits where the controller does not may pay for that.
+            safer = self.usual.crossed.mean() - outcome.crossed.mean() > max(_BAD, self.usual.crossed.mean() / 2)
+            if safer or (self.tolerable(outcome) and self.lead(outcome).low > lead.low):
+                best, lead = candidate, self.lead(outcome)
+        return best, lead
+
+    def dithered(self, policy: LoopPolicy, most: float) -> tuple[LoopPolicy, Outcome]:
+        """The policy with the most noise, up to `most`, that is tolerable, and how it fares so."""
+        for dither in most / 2 ** np.arange(_HALVINGS if most else 0):
+            if self.tolerable(outcome := self(policy, dither)):
+                return replace(policy, dither=float(dither)), outcome
+        return replace(policy, dither=0.0), self(policy)
+
+    def _partly(self, policy: LoopPolicy, share: float, views: np.ndarray) -> LoopPolicy:
+        """Among listed actions, a share is that of the departures with the largest leads."""
+        if self.loop.table is None or share == 1:
+            return replace(policy, share=share)
+        values = policy.ranked(views)
+        leads = values.max(1) - values[range(len(views)), self.baseline.act(views)]
+        return replace(policy, share=share, margin=float(np.quantile(np.r_[0, leads[leads > 0]], 1 - share)))

@@ -1,0 +1,208 @@
+"""The transfer of a task with a controller, a history or limits.
+
+A simulator with hidden state cannot repeat a real step. So a model of the plant is learned from whole cheap episodes,
+the real ones correct it, and the policy is trained across what they leave open.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from mftorch.data.samples import Samples
+from mftorch.errors import InputError
+from mftorch.estimators.intervals import Interval
+from mftorch.models.network import Network
+from mftorch.models.plant import Plant
+from mftorch.solvers.choice import SOLVERS, Choice, choose
+from mftorch.solvers.departure import MEMBERS, TRAINING_NOISE, Trials
+from mftorch.solvers.loop_policy import LoopPolicy
+from mftorch.solvers.operating import Operating
+from mftorch.solvers.ppo import PPO
+from mftorch.solvers.shield import Shield
+from mftorch.solvers.solver import Owner, Problem, Solver
+from mftorch.tasks.domain import LoopDomain
+from mftorch.transfer.cheap_episodes import CheapEpisodes
+from mftorch.transfer.low_fidelity import LowFidelity
+from mftorch.transfer.transfer import Transfer
+from mftorch.worlds.closed_loop import TrainingLoop
+from mftorch.worlds.replayed import ReplayedWorld
+from mftorch.worlds.world import World
+
+SHARE, LEAD = "controller/share", "controller/lead"
+_TRAINED_MEMBERS = 64
+_FIRST_SHARE = 0.5  # the most that is used of a correction until one has been tried on the real system
+_PENALTY, _EFFORT = 10.0, 0.02  # of a step's reward's spread
+_BLUR = 0.05  # of a state's spread
+_MOST_DITHER = 2.0  # times epsilon, in units
+_BLIND = 0.7  # units of noise, with nothing at all to go by
+_MODEL_STEPS = {"ppo": 600_000, "q_lambda": 600_000, "td3": 30_000}
+
+
+def loop_choice(learner: Owner, lows: list[LowFidelity], solver: str | None, steps: int | None) -> Choice:
+    """The solver plays in a model, so the cheap budget only says how much the simulators may be stepped."""
+    domain = LoopDomain(learner.task)
+    if solver not in (None, *_MODEL_STEPS) or not isinstance(learner.q, Network):
+        raise InputError(
+            "controller, safe, history and max_action_change need q=network, and one of the solvers "
+            f"{', '.join(_MODEL_STEPS)}."
+        )
+    solver = solver or ("ppo" if domain.actions.continuous else "q_lambda")
+    return choose(learner, domain, lows[0].cost if lows else None, solver, steps)
+
+
+class CorrectingPPO(PPO):
+    """The controller is a good start, so the noise is narrow."""
+
+    restart_loss, later_steps = np.inf, 150_000
+
+    def build(self) -> dict[str, Any]:
+        networks = super().build()
+        self.first_noise = TRAINING_NOISE
+        self.log_noise.data.fill_(np.log(TRAINING_NOISE))
+        return networks
+
+
+class Looping(Transfer):
+    """`cheap` holds the cheap data. `plain` is the transfer that the task would have without its loop, whose world
+    stands in where the model cannot follow the simulator. Unless `cautious`, no real step is heeded, as a baseline."""
+
+    def __init__(
+        self, learner: Owner, solver: str, cheap: CheapEpisodes, plain: Callable[[Solver], Transfer], cautious: bool
+    ):
+        kind = CorrectingPPO if solver == PPO.name and cheap.loop.controlled else SOLVERS[solver]
+        super().__init__(learner, kind(learner, LoopDomain(learner.task), _MODEL_STEPS[solver], True))
+        self.cheap, self.loop, self.make_plain, self.cautious = cheap, cheap.loop, plain, cautious
+        self.unit: np.ndarray | None = None  # it is fixed at the first solve, since the networks are kept
+        self.rows = 0, 0  # of the real steps that the latest fit used
+        self._plant: Plant | None = None
+        self._plain: Transfer | None = None
+
+    def prepare(self) -> None:
+        self.cheap.prepare()
+
+    def fit(self, target: Samples, rng: np.random.Generator) -> Problem | None:
+        raise InputError("With controller, safe, history or max_action_change, update must return its parent's policy.")
+
+    def improved(self, target: Samples, rng: np.random.Generator) -> tuple[LoopPolicy, np.ndarray | None]:
+        """The round's policy, and its scores in the model while it collects."""
+        learner, loop, cheap = self.learner, self.loop, self.cheap
+        target, held = target if self.cautious else target[:0], len(learner.experience)
+        learner.metrics |= self._safety()
+        cheap.identify(target, rng.spawn(1)[0])
+        self.rows, self._plant = (held - len(target), held), None
+        if (plant := self.plant) is None:
+            return LoopPolicy(loop, cheap.unit(target), dither=0.0 if loop.controlled else _BLIND), None
+        horizon, baseline = (
+            cheap.horizon(target),
+            LoopPolicy(loop, cheap.unit(target) if self.unit is None else self.unit),
+        )
+        training, testing = self._worlds(plant, target, horizon, rng)
+        trials, policy = Trials(testing, baseline, horizon, rng), baseline
+        if self.unit is None and loop.controlled and loop.table is None:
+            policy = trials.baseline = replace(baseline, unit=trials.unit())
+        if len(target) or not (loop.controlled and self.cautious):
+            self.unit = policy.unit
+            policy = replace(policy, base=self._solved(training, plant, trials, rng))
+            if cheap.follow(policy, rng.spawn(1)[0]) and not cheap.direct:
+                return self.improved(target, rng)
+        if not loop.controlled:
+            trials = Trials(testing, policy, horizon, rng)
+        elif policy.base is None:
+            learner.progress.say("No real step has tested the cheap data yet, so the policy is the controller.")
+        elif self.cautious:
+            policy, lead = trials.departed(policy, self._most_share())
+            self._tell(policy, lead)
+        policy, outcome = trials.dithered(policy, _MOST_DITHER * learner.settings.epsilon)
+        learner.metrics["exploration/noise"] = policy.dither
+        return policy, outcome.scores
+
+    @property
+    def plant(self) -> Plant | None:
+        """The model as the latest fit left it. It is not saved, since it follows from the steps that are."""
+        if self._plant is None:
+            real = self.cheap.in_episodes(self.learner.experience.samples[slice(*self.rows)])
+            model = self.cheap.model(real)
+            found = [] if model is None else [model.fitted(real)]
+            if len(real):
+                found.append(self.cheap.trained([], real).fitted(real))
+            self._plant = max(found, key=lambda plant: plant.moves.evidence, default=None)
+            names, heard = list(self.cheap.sources), bool(found) and self._plant is found[0]
+            self.learner.put_aside(names, np.full((len(names), 2), heard))
+        return self._plant
+
+    def collector(self, policy: LoopPolicy, counted: bool) -> Operating:
+        """With its noise, and within the limits as far as the model can tell."""
+        if self.loop.safe is None or (plant := self.plant) is None:
+            return Operating(policy, policy.dither)
+
+        def intervened() -> None:
+            self.learner.ledger.interventions += counted
+
+        horizon = self.cheap.horizon(plant.real.episodes)
+        return Operating(policy, policy.dither, partial(Shield, policy, plant, horizon, intervened))
+
+    def _worlds(self, plant: Plant, target: Samples, horizon: int, rng: np.random.Generator) -> tuple[World, World]:
+        """One to train in, and one of other draws to judge in."""
+        cheap, heard = self.cheap, len(plant.model.moves.heads) > 0
+        if (
+            cheap.direct
+            and heard
+            and ((not self.loop.controlled and self.solver.policy is None) or not cheap.faithful())
+        ):
+            self._plain = self._plain or self.make_plain(cheap.unsolved)
+            problem = self._plain.fit(target, rng.spawn(1)[0])
+            if problem is not None and problem.world is not None:
+                return problem.world, problem.world
+        members = (_TRAINED_MEMBERS, MEMBERS) if self.cautious else (0, 0)
+        return ReplayedWorld(plant, horizon, members[0], rng), ReplayedWorld(plant, horizon, members[1], rng)
+
+    def _solved(self, world: World, plant: Plant, trials: Trials, rng: np.random.Generator) -> Any:
+        steps, layout = trials.usual.steps, self.loop.task.layout
+        spread = float(np.hypot(steps.rewards.std(), 0.1 * steps.rewards.mean())) or 1.0
+        usual = plant.model.moves.usual * ~layout.discrete
+        blur = np.hypot(_BLUR * steps.states[:, : len(layout)].std(0) * (usual > 0), usual / 2)
+        assert self.unit is not None
+        training = TrainingLoop(world, self.loop, self.unit, _PENALTY * spread, blur, _EFFORT * spread)
+        if self.solver.policy is None and not isinstance(world, ReplayedWorld):
+            self.solver.steps = self.cheap.budget
+        return self.solver.improve(Problem(steps[:0], np.zeros(0), training), rng.spawn(1)[0])
+
+    def _most_share(self) -> float:
+        """A departure must prove itself on the real system before it grows."""
+        history, metrics = self.learner.history, self.learner.metrics
+        last = history[-1].get(SHARE, 0.0) if history else 0.0
+        crossed = metrics.get("safety/violations", 0) > (history[-1].get("safety/violations", 0) if history else 0)
+        if last and crossed:
+            return last / 2
+        return 1.0 if any(row.get(SHARE) for row in history) else _FIRST_SHARE
+
+    def _safety(self) -> dict[str, float]:
+        learner = self.learner
+        if self.loop.safe is None:
+            return {}
+        crossed = int(self.loop.crossed(learner.experience.samples.next_states).sum())
+        return {"safety/violations": crossed, "safety/interventions": learner.ledger.interventions}
+
+    def _tell(self, policy: LoopPolicy, lead: Interval) -> None:
+        self.learner.metrics |= {
+            SHARE: policy.share,
+            LEAD: lead.estimate,
+            f"{LEAD}_low": lead.low,
+            f"{LEAD}_high": lead.high,
+        }
+        self.learner.progress.say(
+            f"The policy makes {policy.share:.0%} of its corrections. The model expects it to lead the controller by "
+            f"{lead.estimate:.4g} ({lead.low:.4g} to {lead.high:.4g})."
+            if policy.share
+            else "The evidence supports no departure from the controller, so the policy is the controller."
+        )
+
+    def state_dict(self) -> dict[str, Any]:
+        return self.cheap.state_dict() | {"unit": self.unit, "rows": self.rows}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.cheap.load_state_dict(state)
+        self.unit, self.rows = None if state["unit"] is None else np.asarray(state["unit"]), tuple(state["rows"])
