@@ -21,6 +21,7 @@ _LARGEST_INPUT = 6.0  # standard deviations; nothing is extrapolated further
 # However well the real rows seem to agree with the sources, these doubts remain where the rows say nothing:
 _LEAST_SCALE_DOUBT = 0.3  # about the weight of each source
 _LEAST_DOUBT = 0.1  # about what each group of features adds, as a share of the output's usual size
+_BLIND_DOUBT = 1.0  # the same, with no source to go by
 
 
 class LastLayer(NamedTuple):
@@ -86,7 +87,7 @@ class NeuralLinear:
         found: list[Posterior] = []
         bases = [np.c_[guesses[..., column].T, np.eye(width)] for column in range(len(self.usual))]
         for column, basis in enumerate(bases):
-            least = (_LEAST_DOUBT * self.usual[column]) ** 2 / np.bincount(groups)[groups]
+            least = ((_LEAST_DOUBT if count else _BLIND_DOUBT) * self.usual[column]) ** 2 / np.bincount(groups)[groups]
             least[: len(guesses)] = _LEAST_SCALE_DOUBT**2 * (self.usual[column] > 0)
             gaps = outputs[:, column] - features @ usual[:, column]
             found.append(posterior(features @ basis, gaps, groups, least, self.robust))
@@ -100,7 +101,8 @@ class NeuralLinear:
         return np.stack([robust_ridge(features[own], outputs[own], self.robust) for own in rows])
 
     def _train(self, inputs: Tensor, outputs: np.ndarray, sources: np.ndarray) -> None:
-        wanted, own = self._tensor(outputs / _spread(outputs)), torch.as_tensor(sources, device=self.device)
+        sizes = np.abs(outputs).mean(0) + 0.1 * _spread(outputs)
+        wanted, own = self._tensor(outputs / sizes), torch.as_tensor(sources, device=self.device)
         top = nn.Linear(_WIDTH, (sources.max() + 1) * outputs.shape[1]).float().to(self.device)
         adam, updates = Adam([*self.body.parameters(), *top.parameters()]), min(MOST_UPDATES, 500 + len(outputs) // 4)
         for update, rows in enumerate(torch.randint(len(inputs), (updates, _MINIBATCH), device=self.device)):

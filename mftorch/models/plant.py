@@ -19,6 +19,7 @@ from mftorch.models.scaling import Scaling
 from mftorch.models.termination import Termination
 
 _RATES = 1 / np.array([4.0, 12.0, 36.0])[:, None]  # of the moving averages that reach beyond the lags
+_ALIKE = 0.5  # the least correlation of the sources' rewards with the real ones
 _BEYOND = 0.5  # of the range of the states seen: how far a modelled one may leave it
 
 
@@ -76,7 +77,8 @@ class Recorded:
 
 class PlantModel:
     """Trained on the episodes of each of the `sources`. With none, it takes its scales from the `real` steps, and
-    `fitted` must teach it the rest. `pay` gives steps their known reward."""
+    `fitted` must teach it the rest. `pay` gives steps their known reward. The rewards are those of `like`, a model of
+    sources whose moves were no use, if they follow the real ones."""
 
     def __init__(
         self,
@@ -88,14 +90,18 @@ class PlantModel:
         pay: Callable[[Samples], Samples] | None,
         rng: np.random.Generator,
         device: torch.device,
+        like: "PlantModel | None" = None,
     ):
         steps, self.layout, self.pay, self.device = Samples.join(sources or [real]), layout, pay, device
         numbers = np.repeat(np.arange(len(sources)), [len(part) for part in sources]) if sources else None
         usual = actions.coordinates(steps.actions).mean(0)
-        self.regressors = Regressors(Scaling.of(layout, steps.states), actions, usual, lags)
+        self.regressors: Regressors = (
+            like.regressors if like else Regressors(Scaling.of(layout, steps.states), actions, usual, lags)
+        )
         inputs, changes = self.regressors.of(steps), self._changes(steps)
-        self.moves, self.rewards = NeuralLinear(inputs, changes, numbers, True, rng, device), None
-        if pay is None:
+        self.moves = NeuralLinear(inputs, changes, numbers, True, rng, device)
+        self.rewards: NeuralLinear | None = like.rewards if like and like.pays_like(real) else None
+        if pay is None and self.rewards is None:
             rows, own = _ordinary(steps), np.zeros(len(steps), int) if numbers is None else numbers
             paying = self.regressors.paying(inputs, steps.next_states)[rows]
             own = np.unique(own[rows], return_inverse=True)[1]
@@ -115,6 +121,24 @@ class PlantModel:
             paying = self.regressors.paying(inputs, real.next_states)[rows]
             paid = self.rewards.adapted(paying, real.rewards[rows, None], np.zeros(paying.shape[1], int))
         return Plant(self, moves, paid, Recorded(real, changes - self.moves.features(inputs) @ moves.mean))
+
+    def of_source(self, number: int) -> "Plant":
+        """The numbered source in the place of the real system."""
+        plant = self.fitted(self.cheap.episodes[:0])
+        plant.moves = plant.moves._replace(mean=self.moves.heads[number])
+        if self.rewards and plant.rewards:
+            plant.rewards = plant.rewards._replace(mean=self.rewards.heads[min(number, len(self.rewards.heads) - 1)])
+        return plant
+
+    def features(self, episodes: Samples) -> np.ndarray:
+        return self.moves.features(self.regressors.of(episodes))
+
+    def pays_like(self, real: Samples) -> bool:
+        if self.rewards is None or not real.rewards.std():
+            return True
+        features = self.rewards.features(self.regressors.paying(self.regressors.of(real), real.next_states))
+        expected = features @ self.rewards.heads.mean(0)[:, 0]
+        return bool(expected.std() and np.corrcoef(expected, real.rewards)[0, 1] > _ALIKE)
 
     def _changes(self, steps: Samples) -> np.ndarray:
         return self.layout.difference(steps.next_states, steps.states)

@@ -21,8 +21,8 @@ MEMBERS = 16  # draws of the model
 _EPISODES, _STEPS = 128, 16_000
 _SHARES = 0.25, 0.5, 0.75, 1.0
 _SURE = 1.645  # standard deviations, for a 90% interval
-# A bad episode is one of the worst twentieth. Its loss is a share of what the controller gains over standing still.
-_BAD, _TOLERATED = 0.05, 0.05
+# A bad episode is one of the worst fiftieth. Its loss is a share of what the controller gains over standing still.
+_BAD, _TOLERATED = 0.02, 0.05
 TRAINING_NOISE, _TRAINING_LOSS = 0.25, 0.1  # the solver's first noise in units, and what it may lose on average
 _HALVINGS = 6
 
@@ -84,25 +84,27 @@ class Trials:
             policy = replace(policy, unit=policy.unit / 2)
         return policy.unit
 
-    def departed(self, policy: LoopPolicy, most: float) -> tuple[LoopPolicy, Interval]:
-        """The policy with the share of its departures, up to `most`, whose lead is surest, and that lead."""
+    def departed(self, policy: LoopPolicy, most: float, crossing: bool) -> tuple[LoopPolicy, Interval]:
+        """The policy with the share of its departures, up to `most`, whose lead is surest, and that lead.
+
+        If the real system has been `crossing` its limits, a policy that keeps them far more often need not lead.
+        """
         views = Samples.join([self.usual.steps, self(policy).steps]).states
         policy = replace(policy, box=np.stack([views.min(0), views.max(0)]))
         best, lead = replace(policy, share=0.0), Interval(0.0, 0.0, 0.0)
         for share in dict.fromkeys(min(share, most) for share in _SHARES):
             outcome = self(candidate := self._partly(policy, share, views))
-            # A policy that keeps the limits where the controller does not may pay for that.
             safer = self.usual.crossed.mean() - outcome.crossed.mean() > max(_BAD, self.usual.crossed.mean() / 2)
-            if safer or (self.tolerable(outcome) and self.lead(outcome).low > lead.low):
+            if (crossing and safer) or (self.tolerable(outcome) and self.lead(outcome).low > lead.low):
                 best, lead = candidate, self.lead(outcome)
         return best, lead
 
-    def dithered(self, policy: LoopPolicy, most: float) -> tuple[LoopPolicy, Outcome]:
-        """The policy with the most noise, up to `most`, that is tolerable, and how it fares so."""
+    def dithered(self, policy: LoopPolicy, least: float, most: float) -> tuple[LoopPolicy, Outcome]:
+        """The policy with the most noise, from `least` to `most`, that is tolerable, and how it fares so."""
         for dither in most / 2 ** np.arange(_HALVINGS if most else 0):
-            if self.tolerable(outcome := self(policy, dither)):
+            if dither > least and self.tolerable(outcome := self(policy, dither)):
                 return replace(policy, dither=float(dither)), outcome
-        return replace(policy, dither=0.0), self(policy)
+        return replace(policy, dither=min(least, most)), self(policy, min(least, most))
 
     def _partly(self, policy: LoopPolicy, share: float, views: np.ndarray) -> LoopPolicy:
         """Among listed actions, a share is that of the departures with the largest leads."""

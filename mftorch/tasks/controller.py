@@ -92,7 +92,5 @@ class Controller:
                 ) from error
             actions += parts
             if len(parts) != self.actions.size:
-                raise InputError(
-                    f"controller must return one action of {self.actions.space} for one observation, but gave {action!r}."
-                )
+                raise InputError(f"controller must return one action for one observation, but gave {action!r}.")
         return numbers(actions, "the controller's actions").reshape(len(states), self.actions.size)

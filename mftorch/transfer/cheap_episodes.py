@@ -7,10 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from mftorch.data.layout import Layout
 from mftorch.data.samples import Samples
 from mftorch.errors import InputError
 from mftorch.estimators.memory import memory_length
 from mftorch.models.plant import PlantModel
+from mftorch.solvers.departure import Trials
 from mftorch.solvers.loop_policy import Dithered, LoopPolicy
 from mftorch.solvers.solver import Owner, Problem, Solver
 from mftorch.tasks.domain import Domain
@@ -18,6 +20,7 @@ from mftorch.transfer.identification import check_ranges, identified
 from mftorch.transfer.low_fidelity import LowFidelity
 from mftorch.transfer.source_samples import source_samples
 from mftorch.worlds.closed_loop import ClosedLoop
+from mftorch.worlds.replayed import ReplayedWorld
 from mftorch.worlds.world import World
 
 MOST_STEPS = 48_000  # of all simulators together
@@ -25,7 +28,8 @@ DIRECT_STEPS = 200_000  # with such a budget, a simulator can be solved itself
 _LEAST_LAGS, _LEAST_HORIZON, _MOST_HORIZON, _USUAL_HORIZON = 2, 20, 1000, 200
 _SPREADS = 3.0  # of the controller's actions make a unit
 _WIDEST = 0.6  # the most noise of a cheap episode, in units
-_UNLIKE = 0.2  # by which the chance that a modelled episode beats a simulated one may differ from a half
+_FAITHFUL = 0.2  # of what a policy gains over standing still, by which the model may misjudge its score
+_ASTRAY, _LEAST_KEPT = 1.0, 0.3  # of the range of the controller's own episodes; of the steps
 _MODEL_STREAM = 7
 
 
@@ -49,7 +53,7 @@ class CheapEpisodes:
         self.tuned: dict[str, Samples] = {}  # of each simulator with its parameters as last fitted
         self.counted = False  # a resumed run has counted the sources' steps before
         self._model: PlantModel | None = None
-        self._faithful: bool | None = None
+        self.faithful: bool | None = None
 
     def prepare(self) -> None:
         learner = self.learner
@@ -82,7 +86,7 @@ class CheapEpisodes:
         lows = [low for low in self.lows if not (self.loop.controlled or len(low.followed))]
         for low in lows:
             low.followed = self._sampled(low, policy, _WIDEST, self._steps, rng.spawn(1)[0])
-            self._model, self._followed = None, policy
+            self._model = None
         return bool(lows)
 
     def model(self, real: Samples) -> PlantModel | None:
@@ -91,18 +95,34 @@ class CheapEpisodes:
             self._model = self.trained(sources, real)
         return self._model
 
-    def trained(self, sources: Sequence[Samples], real: Samples) -> PlantModel:
+    def trained(self, sources: Sequence[Samples], real: Samples, like: PlantModel | None = None) -> PlantModel:
         """It looks back as far as the policy does, or as the episodes show to be useful."""
         task, learner = self.domain.task, self.learner
         lags = max(
             self.loop.history, _LEAST_LAGS, *(memory_length(part, task.layout, task.actions) for part in sources)
         )
         rng = np.random.default_rng([learner.seed, _MODEL_STREAM])
-        return PlantModel(sources, real, task.layout, task.actions, lags, task.reward, rng, learner.device)
+        return PlantModel(sources, real, task.layout, task.actions, lags, task.reward, rng, learner.device, like)
 
-    def faithful(self) -> bool:
-        """Whether episodes score in the model as they do in the simulators. A smooth model misses contacts."""
-        return True
+    def is_faithful(self, policy: LoopPolicy) -> bool:
+        """Whether the model of the first simulator gives a policy the scores that the simulator does. A smooth model
+        misses contacts, and a solver would learn its mistakes. This is decided once."""
+        low, rng = self.lows[0], np.random.default_rng([self.learner.seed, _MODEL_STREAM])
+        if self.faithful is None:
+            model, number = self.model(low.cover[:0]), list(self.sources).index(low.name)
+            assert model is not None
+            trials = Trials(
+                ReplayedWorld(model.of_source(number), self.horizon(low.cover), 0, rng),
+                policy,
+                self.horizon(low.cover),
+                rng,
+            )
+            own = self.domain.task.scores(
+                self._sampled(low, policy, 0.0, max(self._steps // 20, 4 * trials.longest), rng)
+            )
+            allowed = _FAITHFUL * trials.gap + 2 * own.std() / len(own) ** 0.5
+            self.faithful = bool(abs(np.median(own) - np.median(trials.usual.scores)) <= allowed)
+        return self.faithful
 
     def horizon(self, real: Samples) -> int:
         """The length of a modelled episode."""
@@ -149,7 +169,8 @@ class CheapEpisodes:
         unit = (
             self._unit(loop.values(plain.actions)) if loop.controlled and loop.table is None else loop.high - loop.low
         )
-        return Samples.join([plain, self._sampled(low, LoopPolicy(loop, unit), _WIDEST, steps - len(plain), rng)])
+        noisy = self._sampled(low, LoopPolicy(loop, unit), _WIDEST, steps - len(plain), rng)
+        return Samples.join([plain, _until_astray(noisy, plain, loop.task.layout) if loop.controlled else noisy])
 
     def _sampled(
         self, low: LowFidelity, policy: LoopPolicy, noise: float, steps: int, rng: np.random.Generator
@@ -171,7 +192,12 @@ class CheapEpisodes:
 
     def state_dict(self) -> dict[str, Any]:
         tuned = {name: steps.arrays() for name, steps in self.tuned.items()}
-        return {"lows": [low.state_dict() for low in self.lows], "tuned": tuned, "counted": self.counted}
+        return {
+            "lows": [low.state_dict() for low in self.lows],
+            "tuned": tuned,
+            "counted": self.counted,
+            "faithful": self.faithful,
+        }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         if len(self.lows) != len(state["lows"]):
@@ -179,7 +205,7 @@ class CheapEpisodes:
         for low, saved in zip(self.lows, state["lows"], strict=True):
             low.load_state_dict(saved)
         self.tuned = {name: Samples.from_tensors(saved) for name, saved in state["tuned"].items()}
-        self.counted = state["counted"]
+        self.counted, self.faithful = state["counted"], state["faithful"]
 
 
 def _episodes(
@@ -195,3 +221,13 @@ def _episodes(
 def _first_episodes(steps: Samples) -> int:
     """The rows that hold a simulator's episodes without noise."""
     return max(len(steps) // 20, _LEAST_HORIZON)
+
+
+def _until_astray(steps: Samples, usual: Samples, layout: Layout) -> Samples:
+    """Each episode, until it strays far from the `usual` ones. A runaway would use up the model to no purpose."""
+    low, high = usual.next_states.min(0), usual.next_states.max(0)
+    beyond = np.maximum(low - steps.next_states, steps.next_states - high) > _ASTRAY * (high - low)
+    astray = beyond[:, (high - low > 0) & (layout.periods == 0) & ~layout.discrete].any(1)
+    before = np.cumsum(astray)
+    kept = before == (before - astray)[np.arange(len(steps)) - steps.ages]
+    return replace(steps, last=steps.last | ~np.roll(kept, -1))[kept] if kept.mean() > _LEAST_KEPT else steps

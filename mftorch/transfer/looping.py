@@ -25,18 +25,22 @@ from mftorch.solvers.shield import Shield
 from mftorch.solvers.solver import Owner, Problem, Solver
 from mftorch.tasks.domain import LoopDomain
 from mftorch.transfer.cheap_episodes import CheapEpisodes
+from mftorch.transfer.effects import knows_effects
 from mftorch.transfer.low_fidelity import LowFidelity
 from mftorch.transfer.transfer import Transfer
 from mftorch.worlds.closed_loop import TrainingLoop
 from mftorch.worlds.replayed import ReplayedWorld
 from mftorch.worlds.world import World
 
-SHARE, LEAD = "controller/share", "controller/lead"
+SURPRISE = "policy/surprise"
+SHARE, LEAD, NOISE = "controller/share", "controller/lead", "exploration/noise"
+VIOLATIONS, INTERVENTIONS = "safety/violations", "safety/interventions"
 _TRAINED_MEMBERS = 64
 _FIRST_SHARE = 0.5  # the most that is used of a correction until one has been tried on the real system
 _PENALTY, _EFFORT = 10.0, 0.02  # of a step's reward's spread
 _BLUR = 0.05  # of a state's spread
 _MOST_DITHER = 2.0  # times epsilon, in units
+_PROBING = 0.01, 0.035  # units of noise, while the actions' effect is unknown
 _BLIND = 0.7  # units of noise, with nothing at all to go by
 _MODEL_STEPS = {"ppo": 600_000, "q_lambda": 600_000, "td3": 30_000}
 
@@ -95,28 +99,25 @@ class Looping(Transfer):
         self.rows, self._plant = (held - len(target), held), None
         if (plant := self.plant) is None:
             return LoopPolicy(loop, cheap.unit(target), dither=0.0 if loop.controlled else _BLIND), None
-        horizon, baseline = (
-            cheap.horizon(target),
-            LoopPolicy(loop, cheap.unit(target) if self.unit is None else self.unit),
-        )
-        training, testing = self._worlds(plant, target, horizon, rng)
-        trials, policy = Trials(testing, baseline, horizon, rng), baseline
-        if self.unit is None and loop.controlled and loop.table is None:
-            policy = trials.baseline = replace(baseline, unit=trials.unit())
-        if len(target) or not (loop.controlled and self.cautious):
-            self.unit = policy.unit
-            policy = replace(policy, base=self._solved(training, plant, trials, rng))
+        policy = LoopPolicy(loop, cheap.unit(target) if self.unit is None else self.unit)
+        training, testing = self._worlds(plant, policy, target, rng)
+        trials, doubt = Trials(testing, policy, cheap.horizon(target), rng), self._doubt(plant, rng)
+        if doubt is None:
+            policy = self._solved(training, plant, trials, rng)
             if cheap.follow(policy, rng.spawn(1)[0]) and not cheap.direct:
                 return self.improved(target, rng)
-        if not loop.controlled:
-            trials = Trials(testing, policy, horizon, rng)
-        elif policy.base is None:
-            learner.progress.say("No real step has tested the cheap data yet, so the policy is the controller.")
-        elif self.cautious:
-            policy, lead = trials.departed(policy, self._most_share())
-            self._tell(policy, lead)
-        policy, outcome = trials.dithered(policy, _MOST_DITHER * learner.settings.epsilon)
-        learner.metrics["exploration/noise"] = policy.dither
+            if not loop.controlled:
+                trials = Trials(testing, policy, trials.longest, rng)
+            elif self.cautious:
+                crossing = bool(learner.metrics.get(VIOLATIONS))
+                policy, lead = trials.departed(policy, self._most_share(), crossing)
+                self._tell(policy, lead)
+        else:
+            learner.metrics[SHARE] = 0.0
+            learner.progress.say(f"{doubt}, so the policy is the controller.")
+        least = self._least_dither(policy) if doubt and len(target) else 0.0
+        policy, outcome = trials.dithered(policy, least, _MOST_DITHER * learner.settings.epsilon)
+        learner.metrics[NOISE] = policy.dither * _relative(policy)
         return policy, outcome.scores
 
     @property
@@ -127,10 +128,11 @@ class Looping(Transfer):
             model = self.cheap.model(real)
             found = [] if model is None else [model.fitted(real)]
             if len(real):
-                found.append(self.cheap.trained([], real).fitted(real))
+                found.append(self.cheap.trained([], real, model).fitted(real))
             self._plant = max(found, key=lambda plant: plant.moves.evidence, default=None)
             names, heard = list(self.cheap.sources), bool(found) and self._plant is found[0]
-            self.learner.put_aside(names, np.full((len(names), 2), heard))
+            paid = heard or bool(model and self._plant and self._plant.model.rewards is model.rewards)
+            self.learner.put_aside(names, np.tile([paid, heard], (len(names), 1)))
         return self._plant
 
     def collector(self, policy: LoopPolicy, counted: bool) -> Operating:
@@ -144,47 +146,69 @@ class Looping(Transfer):
         horizon = self.cheap.horizon(plant.real.episodes)
         return Operating(policy, policy.dither, partial(Shield, policy, plant, horizon, intervened))
 
-    def _worlds(self, plant: Plant, target: Samples, horizon: int, rng: np.random.Generator) -> tuple[World, World]:
-        """One to train in, and one of other draws to judge in."""
-        cheap, heard = self.cheap, len(plant.model.moves.heads) > 0
-        if (
-            cheap.direct
-            and heard
-            and ((not self.loop.controlled and self.solver.policy is None) or not cheap.faithful())
-        ):
-            self._plain = self._plain or self.make_plain(cheap.unsolved)
-            problem = self._plain.fit(target, rng.spawn(1)[0])
-            if problem is not None and problem.world is not None:
-                return problem.world, problem.world
+    def _doubt(self, plant: Plant, rng: np.random.Generator) -> str | None:
+        """Why not to depart from the controller at all."""
+        if not (self.loop.controlled and self.cautious):
+            return None
+        if not len(plant.real.episodes):
+            return "No real step has tested the cheap data yet"
+        return None if knows_effects(plant, self.loop, rng) else "The real steps do not yet show what other actions do"
+
+    def _worlds(
+        self, plant: Plant, baseline: LoopPolicy, target: Samples, rng: np.random.Generator
+    ) -> tuple[World, World]:
+        """One to train in, and one of other draws to judge in. With no controller to stay near, a quick simulator is
+        solved as it is at first."""
+        cheap, horizon, solved = self.cheap, self.cheap.horizon(target), self.solver.policy
+        if cheap.direct and len(plant.model.moves.heads):
+            policy = baseline if self.loop.controlled else solved and replace(baseline, base=solved)
+            if policy is None or not cheap.is_faithful(policy):
+                self._plain = self._plain or self.make_plain(cheap.unsolved)
+                problem = self._plain.fit(target, rng.spawn(1)[0])
+                if problem is not None and problem.world is not None:
+                    return problem.world, problem.world
         members = (_TRAINED_MEMBERS, MEMBERS) if self.cautious else (0, 0)
         return ReplayedWorld(plant, horizon, members[0], rng), ReplayedWorld(plant, horizon, members[1], rng)
 
-    def _solved(self, world: World, plant: Plant, trials: Trials, rng: np.random.Generator) -> Any:
-        steps, layout = trials.usual.steps, self.loop.task.layout
+    def _solved(self, world: World, plant: Plant, trials: Trials, rng: np.random.Generator) -> LoopPolicy:
+        loop, steps, layout = self.loop, trials.usual.steps, self.loop.task.layout
+        if self.unit is None:
+            self.unit = trials.unit() if loop.controlled and loop.table is None else trials.baseline.unit
         spread = float(np.hypot(steps.rewards.std(), 0.1 * steps.rewards.mean())) or 1.0
         usual = plant.model.moves.usual * ~layout.discrete
-        blur = np.hypot(_BLUR * steps.states[:, : len(layout)].std(0) * (usual > 0), usual / 2)
-        assert self.unit is not None
-        training = TrainingLoop(world, self.loop, self.unit, _PENALTY * spread, blur, _EFFORT * spread)
+        blur = np.hypot(_BLUR * steps.states[:, : len(layout)].std(0) * (usual > 0), usual)
+        training = TrainingLoop(world, loop, self.unit, _PENALTY * spread, blur, _EFFORT * spread)
         if self.solver.policy is None and not isinstance(world, ReplayedWorld):
             self.solver.steps = self.cheap.budget
-        return self.solver.improve(Problem(steps[:0], np.zeros(0), training), rng.spawn(1)[0])
+        return LoopPolicy(
+            loop, self.unit, self.solver.improve(Problem(steps[:0], np.zeros(0), training), rng.spawn(1)[0])
+        )
 
     def _most_share(self) -> float:
         """A departure must prove itself on the real system before it grows."""
-        history, metrics = self.learner.history, self.learner.metrics
-        last = history[-1].get(SHARE, 0.0) if history else 0.0
-        crossed = metrics.get("safety/violations", 0) > (history[-1].get("safety/violations", 0) if history else 0)
-        if last and crossed:
-            return last / 2
-        return 1.0 if any(row.get(SHARE) for row in history) else _FIRST_SHARE
+        if self._last(SHARE) and self._went_badly():
+            return self._last(SHARE) / 2
+        return 1.0 if any(row.get(SHARE) for row in self.learner.history) else _FIRST_SHARE
+
+    def _least_dither(self, policy: LoopPolicy) -> float:
+        """A model that does not know the actions' effect cannot say what noise is harmless, but real episodes can."""
+        if self._went_badly():
+            return 0.0
+        return float(np.clip(2 * self._last(NOISE) / _relative(policy), *_PROBING))
+
+    def _went_badly(self) -> bool:
+        metrics = self.learner.metrics
+        return bool(metrics.get(VIOLATIONS, 0) > self._last(VIOLATIONS) or metrics.get(SURPRISE, 0) < 0)
+
+    def _last(self, metric: str) -> float:
+        return self.learner.history[-1].get(metric, 0.0) if self.learner.history else 0.0
 
     def _safety(self) -> dict[str, float]:
         learner = self.learner
         if self.loop.safe is None:
             return {}
         crossed = int(self.loop.crossed(learner.experience.samples.next_states).sum())
-        return {"safety/violations": crossed, "safety/interventions": learner.ledger.interventions}
+        return {VIOLATIONS: crossed, INTERVENTIONS: learner.ledger.interventions}
 
     def _tell(self, policy: LoopPolicy, lead: Interval) -> None:
         self.learner.metrics |= {
@@ -206,3 +230,8 @@ class Looping(Transfer):
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.cheap.load_state_dict(state)
         self.unit, self.rows = None if state["unit"] is None else np.asarray(state["unit"]), tuple(state["rows"])
+
+
+def _relative(policy: LoopPolicy) -> float:
+    """Its unit, as a share of the actions' range."""
+    return float(policy.unit.sum() / (policy.loop.high - policy.loop.low).sum())
