@@ -37,6 +37,10 @@ capacity: null
 scaled: null
 season: null
 
+safe: null # these three need a controller, and no dynamics
+history: null
+max_action_change: null
+
 gamma: null
 action_mask: null
 periodic: null

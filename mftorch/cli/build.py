@@ -14,16 +14,16 @@ from omegaconf import DictConfig
 from mftorch.cli.secrets import masked, resolved
 from mftorch.errors import InputError, MftorchError, suggestion
 from mftorch.learners.base import Learner
-from mftorch.learners.baselines import CheapOnly, FineTuned, Pooled
+from mftorch.learners.baselines import CheapOnly, ControllerOnly, FineTuned, Pooled
 from mftorch.learners.mc import MC
 from mftorch.settings import BaselineSettings
 from mftorch.tasks.task import Task
 from mftorch.transfer.source_samples import sources_of
 
 # Options that hold code, which a config gives as an import path
-_CODE = ("_target_", "state_map", "action_mask", "network", "dynamics", "controller")
+_CODE = ("_target_", "state_map", "action_mask", "network", "dynamics", "controller", "safe")
 BASELINES = {"cheap_only": CheapOnly, "pooled": Pooled, "fine_tuned": FineTuned}
-METHODS = ("learner", "high_only", *BASELINES)
+METHODS = ("learner", "high_only", *BASELINES, "controller")
 
 
 def build_learner(config: DictConfig, home: str) -> Learner:
@@ -36,6 +36,8 @@ def build_learner(config: DictConfig, home: str) -> Learner:
     if not isinstance(task, Task):
         raise InputError(f"env._target_ must make a mftorch.Task, not a {type(task).__name__}. See env=gym.")
     common = {"q": _build(config.q, "q"), "seed": config.seed, "device": config.device}
+    if method == "controller":
+        return ControllerOnly(task, **common)
     learner = _build(config.learner, "learner", task.without_cheap_data() if method == "high_only" else task, **common)
     learner.conceal = partial(masked, config=config)
     if method not in BASELINES:

@@ -33,6 +33,10 @@ def main(arguments: list[str]) -> None:
     seeds = range(first, first + checked("compare.seeds", config.compare.seeds, int, 2))
     task = _task(config)
     methods = ["learner", *dict.fromkeys(config.compare.baselines)]
+    if task.loop is not None and not line.sets("compare.baselines"):
+        # A policy that no real step has corrected is not let loose on a system that has limits.
+        cheap = ["high_only", *["cheap_only"] * (task.loop.safe is None)] * bool(task.sources or task.simulators)
+        methods = ["learner", *["controller"] * task.loop.controlled, *cheap]
     if task.equations is not None:
         seeds = seeds if line.sets("compare.seeds") else seeds[:_REPLAYED_SEEDS]
         # With equations, fine-tuning on the target's inputs ends where those alone do.
@@ -80,7 +84,7 @@ def _task(config: DictConfig) -> "Task":
             "See mftorch evaluate."
         )
     task.close()
-    if not task.sources and not task.simulators:
+    if not (task.sources or task.simulators or task.controller):
         raise InputError("The task has no cheap data to compare. Give env.low or env.sources.")
     if not (task.eval_episodes if config.eval.episodes is None else config.eval.episodes):
         raise InputError(
@@ -90,10 +94,10 @@ def _task(config: DictConfig) -> "Task":
 
 
 def _cost(config: DictConfig, task: "Task", methods: list[str], seeds: int) -> str:
-    from mftorch.cli.job import budget_of
+    from mftorch.cli.job import UNTAUGHT, budget_of
 
     assert task.high is not None
-    learning = seeds * sum(method != "cheap_only" for method in methods)
+    learning = seeds * sum(method not in UNTAUGHT for method in methods)
     limits = zip(("episodes", "steps", "seconds"), budget_of(config), strict=True)
     amounts = [
         f"{learning * checked(unit, limit, float, 0):,.0f} {unit}" for unit, limit in limits if limit is not None
@@ -101,7 +105,7 @@ def _cost(config: DictConfig, task: "Task", methods: list[str], seeds: int) -> s
     each = checked("eval.episodes", config.eval.episodes or task.eval_episodes, int, 1)
     scoring = f"{each:,} episodes after every round"
     if config.eval.points is not None:
-        times = learning * checked("eval.points", config.eval.points, int, 1) + seeds * ("cheap_only" in methods)
+        times = learning * checked("eval.points", config.eval.points, int, 1) + seeds * len(methods) - learning
         scoring = f"at most {times * each:,} episodes"
     length = f" An episode has at most {task.high.horizon:,} steps." if task.high.horizon else ""
     return (

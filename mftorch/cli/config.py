@@ -43,7 +43,8 @@ _NUMBERS = {
 }
 
 # Null leaves each of these to the task.
-_BUILT_IN = ("sources", "low", "target", "parameters", "reward", "gamma", "horizon", "workers")
+_LOOP = ("controller", "safe", "history", "max_action_change")
+_BUILT_IN = ("sources", "low", "target", "parameters", "reward", "gamma", "horizon", "workers", *_LOOP)
 _TASK = ("high", *_BUILT_IN, "state_map", "action_levels", "action_mask", "periodic", "observation_names", "score")
 
 

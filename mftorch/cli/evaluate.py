@@ -20,6 +20,7 @@ def main(arguments: list[str]) -> None:
     online = parser.add_argument_group("in the environment")
     online.add_argument("--episodes", type=int, help="high-fidelity episodes to spend")
     online.add_argument("--low-episodes", type=int, help="simulator episodes; 30 for each of those, or 0 for none")
+    online.add_argument("--alone", action="store_true", help="do not give half of the episodes to the controller")
     online.add_argument("--seed", type=int, default=0)
     logs = parser.add_argument_group(
         "from logs; by default those of env=logs outside env.train, replayed through env.dynamics if that is given"
@@ -44,7 +45,7 @@ def main(arguments: list[str]) -> None:
     if options.episodes is None and not episodes:
         raise InputError("Evaluating spends high-fidelity episodes. Say how many with --episodes N.")
     with closing(learner.task), charging(checkpoint, learner):
-        print(result := evaluate_online(learner, episodes, options.low_episodes, options.seed))
+        print(result := evaluate_online(learner, episodes, options.low_episodes, options.seed, not options.alone))
     record(checkpoint, result)
 
 

@@ -11,7 +11,7 @@ from mftorch.errors import InputError
 def main(arguments: list[str]) -> None:
     parser = ArgumentParser(
         "mftorch export",
-        usage="%(prog)s RUN FILE [FILE ...] [--grid COLUMN=VALUES] [name=value ...]",
+        usage="%(prog)s RUN FILE [FILE ...] [--grid COLUMN=VALUES] [--explore] [name=value ...]",
         description="Write a saved policy as a table (FILE.csv) or as a network (FILE.onnx) that needs no mftorch.",
     )
     parser.add_argument("run", type=Path, help="a run folder or a checkpoint")
@@ -22,6 +22,7 @@ def main(arguments: list[str]) -> None:
         metavar="COLUMN=VALUES",
         help="a column's values in the table: one, a list such as 1,2,5, or FIRST:LAST:STEP",
     )
+    parser.add_argument("--explore", action="store_true", help="with a controller or limits: an input for noise")
     line, options = Line.of_command(parser, arguments)
     paths = [Path(word) for word in line.overrides if "=" not in word]
     if not paths or any(path.suffix.lower() not in (".csv", ".onnx") for path in paths):
@@ -41,11 +42,18 @@ def main(arguments: list[str]) -> None:
             marks = f", and {marked_path(path)}, which marks {counted(lacking, 'cell')} without evidence"
             print(f"Wrote {path}{marks if learner.domain.guard else ''}")
             continue
-        inputs = export_onnx(learner, path)
+        inputs = export_onnx(learner, path, options.explore)
         print(f"Wrote {path}\n  observations  (N, D) float64: {', '.join(learner.task.layout.names[:20])}")
         if "legal" in inputs:
             print(f"  legal         (N, A) bool, your mask for the actions {'; '.join(learner.task.actions.labels)}")
-        if "controller" in inputs:
+        if (loop := learner.task.loop) is not None:
+            notes = {
+                "memory": f"(N, {loop.memory_size}) float64: zeros as an episode starts, and then the last next_memory",
+                "controller": f"(N, {loop.size}) float64, your controller's action: the file needs it, and corrects it",
+                "noise": f"(N, {loop.size}) float64, standard normal numbers to explore by",
+            }
+            print(*(f"  {name:<14}{text}" for name, text in notes.items() if name in inputs), sep="\n")
+        elif "controller" in inputs:
             print("  controller    (N,) float64, your controller's action, which it follows where evidence is lacking")
 
 

@@ -18,6 +18,7 @@ from mftorch.data.cache import Cache
 from mftorch.data.files import CHECKPOINT
 from mftorch.errors import InputError, MftorchError, MftorchWarning
 from mftorch.experiments.folder import FAILURE, SUMMARY, locked, read_json, refuse_used, write_text
+from mftorch.experiments.plant_report import plant_lines
 from mftorch.experiments.replay import Replay
 from mftorch.experiments.run import carry_on, run
 from mftorch.experiments.text import counted, listing
@@ -27,11 +28,12 @@ from mftorch.learners.checkpoint import restore
 from mftorch.tasks.equations import Agreement
 from mftorch.tasks.logs import LogsTask
 
+UNTAUGHT = ("cheap_only", "controller")  # the methods that spend no real step on learning
 DEFAULT_STEPS = 360  # one year of the dam
 
 
 def budget_of(config: DictConfig) -> tuple[int | None, int | None, float | None]:
-    if config.get("method") == "cheap_only":
+    if config.get("method") in UNTAUGHT:
         return 0, None, None
     limits = (config.budget.episodes, config.budget.steps, config.budget.seconds)
     return (None, DEFAULT_STEPS, None) if limits == (None, None, None) else limits
@@ -140,6 +142,7 @@ def result_text(summary: dict[str, Any], folder: Path) -> str:
         lines["Set aside"] = (
             f"{', '.join(aside)}: misleading, so the last fit did not rely on {'them' if aside[1:] else 'it'}"
         )
+    lines |= plant_lines(summary)
     shown = folder.relative_to(Path.cwd()) if folder.is_relative_to(Path.cwd()) else folder
     lines |= {"Run folder": str(shown), "TensorBoard": f"tensorboard --logdir {shlex.quote(str(shown))}"}
     title = f"{summary['learner']}, seed {summary['seed']}, finished in {summary['seconds']:.0f} s"

@@ -8,6 +8,7 @@ import numpy as np
 from mftorch.estimators.bootstrap import bootstrap_interquartile_mean, bootstrap_mean, percentile_bounds, resampled_rows
 from mftorch.estimators.intervals import Interval
 from mftorch.experiments.results import METHOD_NAMES, RETURN, Results, RunRecord, held_curves, logged_steps
+from mftorch.experiments.text import relation
 
 _ALONE = METHOD_NAMES["high_only"]
 
@@ -59,6 +60,10 @@ class Comparison:
 
     def verdicts(self) -> list[str]:
         ours, alone, sentences = self.rows[0], next((row for row in self.rows if row.name == _ALONE), None), []
+        for row in self.rows:
+            if row.name == METHOD_NAMES["controller"] and row.difference is not None:
+                lead = shown(row.difference, "+")
+                sentences.append(f"{ours.name} is {relation(row.difference)} the controller: it leads by {lead}.")
         if self.paired and alone is not None and alone.difference is not None:
             gap = f"the difference in final return from {_ALONE} is {shown(alone.difference, '+')}"
             answer = {"better": "The cheap data helped", "worse": "The cheap data did harm"}

@@ -35,6 +35,8 @@ def export_table(learner: Learner, path: str | PathLike[str], grid: Grid | None 
     evidence, and their number is returned. The table itself holds only numbers, so that programs can read it.
     """
     task = learner.task
+    if task.loop is not None:
+        task.loop.require_no_past("A table cannot hold it. Export it to ONNX.")
     axes = _axes(learner, grid or {})
     if (count := prod(map(len, axes.values()))) > MOST_CELLS:
         raise InputError(f"The table would have {count:,} cells. Give a grid with fewer values, or export to ONNX.")

@@ -60,6 +60,8 @@ def evaluate_offline(learner: Learner, logs: Transitions | Samples | str | PathL
 
     Like every such method, it assumes that whoever acted saw nothing that matters beyond the logged state.
     """
+    if learner.task.loop is not None:
+        learner.task.loop.require_no_past("Score it by running it, in turns with the policy that it is to replace.")
     logs = read_transitions(logs) if isinstance(logs, str | PathLike) else logs
     samples = logs if isinstance(logs, Samples) else learner.task.encode(logs, "The held-out logs")
     refuse_seen(samples, learner.target)

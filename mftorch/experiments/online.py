@@ -7,9 +7,12 @@ import numpy as np
 
 from mftorch.errors import InputError
 from mftorch.estimators.intervals import LEVEL, Interval, controlled_interval, correlation_interval, mean_interval
+from mftorch.experiments.plant_report import against_controller
 from mftorch.experiments.text import correlation_text, listing
 from mftorch.learners.base import Learner
 from mftorch.settings import checked
+from mftorch.solvers.loop_policy import LoopPolicy
+from mftorch.solvers.operating import Operating
 from mftorch.tasks.system import Policy, System
 
 LOW_PER_HIGH = 30
@@ -28,6 +31,9 @@ class OnlineEstimate:
     correlation: Interval | None  # of the paired scores, if a simulator was used
     high_steps: int
     low_steps: int
+    learned_from: int  # high-fidelity steps, which tells this policy from the run's others
+    controller_scores: np.ndarray | None = None  # on the seeds of the policy's episodes
+    lead: Interval | None = None  # over the controller; None if every pair differed by the same
 
     def __str__(self) -> str:
         count = len(self.scores)
@@ -37,18 +43,30 @@ class OnlineEstimate:
             lines["Value"] = f"{self.scores[0]:.5g} each time, which gives no interval; {rare}"
         elif self.correlation is not None:
             lines |= {"Without simulator": self.plain, "Correlation": correlation_text(self.correlation)}
+        if (theirs := self.controller_scores) is not None:
+            lines["Controller"] = f"{theirs.mean():.5g}, from {len(theirs)} episodes with the same seeds"
+            same = f"It led the controller by {self.scores[0] - theirs[0]:.5g} each time, which gives no interval."
+            lines["Verdict"] = same if self.lead is None else against_controller(self.lead, len(theirs))
         lines["Spent"] = f"{self.high_steps:,} high-fidelity steps, {self.low_steps:,} simulator steps"
         return listing(f"The greedy policy's {self.score} reward, from {count} high-fidelity episodes", lines)
 
 
-def evaluate_online(learner: Learner, episodes: int, low_episodes: int | None = None, seed: int = 0) -> OnlineEstimate:
+def evaluate_online(
+    learner: Learner, episodes: int, low_episodes: int | None = None, seed: int = 0, controller: bool = True
+) -> OnlineEstimate:
     """Spend exactly `episodes` high-fidelity episodes, which go into the ledger and never feed learning.
 
     The task's first simulator repeats each with the same seed, and plays `low_episodes` more to measure its own
     mean: by default 30 for each high-fidelity one, and with 0 it is not used. The interval holds whatever the
     simulator does, and narrows as far as equal seeds give the two similar scores.
+
+    If the task has a controller, that plays half of the episodes, in turns with the policy and on the same seeds,
+    unless `controller` is false or there are fewer than 4.
     """
     task, count = learner.task, checked("episodes", episodes, int, 1)
+    rival = task.loop if controller and task.loop and task.loop.controlled and count >= 4 else None
+    pairs = count // 2 if rival else 0
+    count -= pairs
     further = LOW_PER_HIGH * count if low_episodes is None else checked("low_episodes", low_episodes, int, 0)
     if 0 < further < count:
         raise InputError(f"low_episodes must be 0, or at least the {count} high-fidelity episodes.")
@@ -75,13 +93,19 @@ def evaluate_online(learner: Learner, episodes: int, low_episodes: int | None = 
         # The simulator goes first, so that a fault in it costs no expensive step.
         controls = play(low, low_policy, [*entropy, _LOW], further)
         paired = np.concatenate([play(low, low_policy, stream) for stream in streams])
-    scores = np.concatenate([play(high, policy, stream) for stream in streams])
+    own, theirs = [], []
+    for number, stream in enumerate(streams):
+        own.append(play(high, policy, stream))
+        if rival is not None and number < pairs:
+            theirs.append(play(high, Operating(LoopPolicy(rival, np.zeros(rival.size))), stream))
+    scores, usual = np.concatenate(own), np.concatenate(theirs) if theirs else None
+    lead = mean_interval(leads) if usual is not None and np.ptp(leads := scores[:pairs] - usual) > 0 else None
     value = plain = mean_interval(scores) if np.ptp(scores) > 0 else None
     if paired is not None and plain is not None:
         value = controlled_interval(scores, paired, controls)
     correlation = None if paired is None else correlation_interval(scores, paired)
     spent = ledger.eval_steps - before[0], ledger.low_steps - before[1]
-    return OnlineEstimate(scores, task.score, value, plain, correlation, *spent)
+    return OnlineEstimate(scores, task.score, value, plain, correlation, *spent, ledger.high_steps, usual, lead)
 
 
 def _low_policy(learner: Learner) -> Policy | None:

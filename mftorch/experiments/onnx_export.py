@@ -16,6 +16,7 @@ from torch import Tensor, nn
 from mftorch.data.files import replacing
 from mftorch.data.transitions import LARGEST
 from mftorch.errors import InputError, MftorchError
+from mftorch.experiments.onnx_loop import LoopGraph
 from mftorch.learners.base import Learner
 from mftorch.learners.checkpoint import plain
 from mftorch.solvers.anchors import states_around
@@ -25,7 +26,7 @@ MOST_STATES = 200_000  # with no more than this, the file lists the values of ev
 _CHECKED_STATES = 300
 
 
-def export_onnx(learner: Learner, path: str | PathLike[str]) -> list[str]:
+def export_onnx(learner: Learner, path: str | PathLike[str], explore: bool = False) -> list[str]:
     """Write the greedy policy once ONNX Runtime has reproduced it, and return the names of the file's inputs.
 
     The input `observations` is (N, D) float64 in the task's own units. The outputs are `actions`, as the
@@ -33,6 +34,10 @@ def export_onnx(learner: Learner, path: str | PathLike[str]) -> list[str]:
     mask on discrete states is stored in the file. On others it is code, which ONNX cannot hold, so the file then
     requires the (N, A) boolean input `legal`. Likewise a policy that follows a controller requires that one's (N,)
     actions as `controller`. An input that `predict` would refuse makes the file fail.
+
+    For a task with `controller`, `safe`, `history` or `max_action_change`, the input `controller` is (N, K). A policy
+    that depends on the past takes `memory`, which is zeros as an episode starts and then the output `next_memory`.
+    With `explore` it takes (N, K) standard normal `noise`, and adds as much of it as the learner would.
     """
     if not (find_spec("onnx") and find_spec("onnxruntime")):
         raise InputError("Exporting to ONNX needs more packages: pip install '.[onnx]' in mftorch's folder")
@@ -43,7 +48,17 @@ def export_onnx(learner: Learner, path: str | PathLike[str]) -> list[str]:
     seen = learner.target.states if len(learner.target) else np.clip(0.0, layout.low, layout.high)[None]
     rng = np.random.default_rng(0)
     states = np.r_[rng.choice(seen, 2), states_around(seen, layout, _CHECKED_STATES, rng)]
-    if codec.continuous:
+    if task.loop is not None:
+        states = states[task.allowed(states).any(1)] if task.masked else states
+        graph = LoopGraph(_on_the_cpu(learner))
+        policy, outputs, further = _Policy(learner, graph), graph.outputs, graph.examples(states, explore, rng)
+        inputs, wanted = (
+            {"observations": states} | further,
+            graph.decided(states, **further)[1].reshape(-1, *codec.space.shape or ()),
+        )
+    elif explore:
+        raise InputError("Only the policy of a task with controller, safe, history or max_action_change can explore.")
+    elif codec.continuous:
         policy, outputs, inputs = _Policy(learner, _Acting(learner)), ["actions"], {"observations": states}
         wanted = codec.decode_all(learner.best_actions(states))
     else:
@@ -75,7 +90,7 @@ def export_onnx(learner: Learner, path: str | PathLike[str]) -> list[str]:
     facts = {"observation_names": list(layout.names), "actions": codec.facts}
     onnx.helper.set_model_props(model, {name: json.dumps(value) for name, value in facts.items()})
     content = model.SerializeToString()
-    _check(content, inputs, outputs[-1], wanted)
+    _check(content, inputs, "q_values" if "q_values" in outputs else "actions", wanted)
     with replacing(Path(path)) as file:
         file.write(content)
     return list(inputs)
@@ -114,8 +129,9 @@ class _Policy(nn.Module):
     def forward(self, states: Tensor, *further: Tensor) -> Any:
         valid = (states >= self.low) & (states <= self.high) & ((states == states.round()) | ~self.labelled)
         given, valid = dict(zip(self.names, further, strict=True)), valid.all(1)
-        if "controller" in given:
-            valid = valid & (given["controller"].abs() < LARGEST)
+        for name in given.keys() & {"controller", "memory", "noise"}:
+            finite = given[name].abs() < LARGEST
+            valid = valid & (finite.all(1) if finite.ndim > 1 else finite)
         return self.inner(states + _required(valid)[:, None], **given)
 
 

@@ -24,7 +24,7 @@ _SHOWN_ROWS, _DRAWN_STEPS, _CLOSE_STEPS, _DOTS = 5, 20_000, 150, 800
 def record_operation(learner: Learner, folder: Path) -> dict[str, Any]:
     """Write the arrays behind the pictures, and return what the run's summary gains."""
     task, guard = learner.task, learner.domain.guard
-    if not isinstance(task, LogsTask):
+    if not isinstance(task, LogsTask) or task.loop is not None:
         return {}
     facts: dict[str, Any] = {"site": task.site, "accounts": _accounts(task), "warnings": [], "replay": None}
     arrays, scores = _rule_curves(learner, task), {}

@@ -19,8 +19,9 @@ def details(learner: "Learner") -> dict[str, np.ndarray]:
     layout, visited, actions = learner.task.layout, learner.target.states, learner.task.actions
     arrays = {"names": np.array(layout.names[:2]), "visited": visited[:: 1 + len(visited) // _DOTS, :2]}
     axes = [_axis(layout.low[c], layout.high[c], layout.discrete[c], visited[:, c]) for c in range(min(len(layout), 2))]
-    # A policy from time series is drawn as rule curves instead.
-    if len(layout) == 2 and learner.values is not None and learner.domain.guard is None and all(map(len, axes)):
+    # A policy from time series is drawn as rule curves instead, and one in a loop depends on more than the state.
+    plain = learner.domain.guard is None and learner.task.loop is None
+    if len(layout) == 2 and learner.values is not None and plain and all(map(len, axes)):
         x, y = np.meshgrid(*axes)
         grid = np.c_[x.ravel(), y.ravel()]
         if actions.continuous:  # the picture shows an action's first part

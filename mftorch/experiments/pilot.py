@@ -27,6 +27,7 @@ from mftorch.tasks.domain import Domain
 from mftorch.tasks.experience import episode_stream
 from mftorch.tasks.simulator import Simulator
 from mftorch.tasks.system import stacked
+from mftorch.transfer.looping import Looping
 from mftorch.transfer.low_fidelity import LowFidelity
 from mftorch.transfer.pairing import By, pair
 
@@ -100,10 +101,12 @@ class Pilot:
     episodes: int
     steps: int
     findings: list[Findings]
+    history_advice: int = 0  # a length for the task's history, where the cheap data calls for a longer one
 
     def __str__(self) -> str:
         title = f"The pilot spent {self.episodes:,} high-fidelity episodes ({self.steps:,} steps)."
-        return "\n".join([title, *map(str, self.findings)])
+        advice = f"The past helps to predict the next step. Try history={self.history_advice}."
+        return "\n".join([title, *map(str, self.findings), *[advice] * bool(self.history_advice)])
 
 
 def pilot(
@@ -135,7 +138,7 @@ def pilot(
     trials = [_Trial(learner, simulator) for simulator in task.simulators]
     task.check_state_map(learner.seed)
     learner.prepare()
-    if learner.values is None and learner.has_cheap_data:
+    if learner.values is None and (learner.has_cheap_data or task.controller):
         learner.fit()
 
     held, before = len(learner.target), replace(ledger)
@@ -151,7 +154,7 @@ def pilot(
     whole = count - (not budget.allows_step(ledger) and not real.terminated[-1])
     step_seconds = (ledger.high_seconds - before.high_seconds) / len(real)
     findings = [trial.findings(real, whole, step_seconds, plan, cost_ratio) for trial in trials]
-    result = Pilot(count, len(real), findings)
+    result = Pilot(count, len(real), findings, learner.history_advice)
     if checkpoint is not None:
         write_json(checkpoint.with_name(PILOT), plain(result) | {"verdicts": [found.verdict for found in findings]})
     _keep(learner.fit(), checkpoint)
@@ -176,8 +179,10 @@ class _Trial:
         self.probe, self.modelled = self.low.probe, bool(own)
 
     def play(self, rng: np.random.Generator) -> None:
+        learner = self.learner
+        policy = learner.collector(real=False) if learner.task.state_map is None else self._mapped_policy
         started = time.perf_counter()
-        self.episodes.append(stacked(list(self.simulator.episode(self._policy, rng))))
+        self.episodes.append(stacked(list(self.simulator.episode(policy, rng))))
         self.seconds += time.perf_counter() - started
         self.low.spend(len(self.episodes[-1]))
 
@@ -213,7 +218,8 @@ class _Trial:
             real = real[:: 1 + max(len(real) // _MOST_STEPS, real.states.size // _MOST_NUMBERS)]
             draws = low.sample(real.states.repeat(_DRAWS, 0), real.actions.repeat(_DRAWS, 0), rng)
         elif isinstance(learner, Composed) and self.modelled:
-            by, draws, _, agrees = pair(low, learner.solver, real, _DRAWS, rng)
+            solver = learner.transfer.cheap.unsolved if isinstance(learner.transfer, Looping) else learner.solver
+            by, draws, _, agrees = pair(low, solver, real, _DRAWS, rng)
             if agrees or by is By.SEED:
                 return [] if agrees else None
             draws = draws[np.arange(len(draws)).repeat(_DRAWS * len(real) // len(draws))]
@@ -221,9 +227,7 @@ class _Trial:
             return None
         return differences(real, draws, low.domain.layout, low.domain.actions)
 
-    def _policy(self, states: np.ndarray) -> np.ndarray:
-        """The learner's own or, behind a state map, its policy for the simulator's states."""
+    def _mapped_policy(self, states: np.ndarray) -> np.ndarray:
+        """Behind a state map, the learner's policy for the simulator's states."""
         learner = self.learner
-        if learner.task.state_map is None:
-            return learner.acting(states)
         return learner.behaviour(states, *(learner.low_policy() or (None, self.low.domain)))

@@ -17,11 +17,13 @@ from mftorch.experiments.comparison import Comparison, Row
 from mftorch.experiments.folder import CONFIG, DETAILS, OPERATION, write_text
 from mftorch.experiments.operation_report import estimate_text, operation_headline, operation_sections
 from mftorch.experiments.pictures import new_figure, policy_figure, sources_figure
+from mftorch.experiments.plant_report import plant_headline
 from mftorch.experiments.replay_comparison import comparison_of
 from mftorch.experiments.results import RETURN, Results, RunRecord, held_curves, logged_steps, read_results
 from mftorch.experiments.spreadsheets import write_csv
 from mftorch.learners.promotion import PAID, PROMISED
 from mftorch.transfer.estimates import of_round
+from mftorch.transfer.looping import INTERVENTIONS, LEAD, VIOLATIONS
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -41,6 +43,20 @@ _CONTROL = {
     "control_variate/trust": "trust in the simulator",
 }
 _PROMISES = {PROMISED: "promised by the model", PAID: "paid by the real system"}
+_PLANT = {
+    "lead": (
+        "Lead over the controller",
+        {LEAD: "expected", f"{LEAD}_low": "at least", f"{LEAD}_high": "at most"},
+        "return, minus the controller's",
+        "In the model, on the same disturbances. The ends cover 90% of the model's draws, and assume that it is right.",
+    ),
+    "limits": (
+        "Limits",
+        {VIOLATIONS: "steps outside the limits", INTERVENTIONS: "actions that gave way"},
+        "real steps so far",
+        "While learning, an action that risked leaving the limits gave way to the controller's or to a safer one.",
+    ),
+}
 Series = dict[str, tuple[list[RunRecord], str]]  # a line's label to its runs and their metric
 
 
@@ -61,6 +77,8 @@ def report(folder: str | PathLike[str]) -> Path:
     offline = bool(finished) and not any(run.summary["high_steps"] for run in finished) and (logs or not scored)
     if offline and results.kind == "run":
         headline = (operation_headline(logs) if logs else [estimate_text(finished[0])]) + headline
+    if results.kind == "run" and finished:
+        headline = [*plant_headline(finished[0]), *headline]
     page = Environment(loader=PackageLoader("mftorch.experiments", ""), autoescape=True).get_template("report.html")
     text = page.render(
         kind=results.kind,
@@ -118,6 +136,9 @@ def _learner_sections(row: Row, runs: list[RunRecord], out: Path, suffix: str) -
         note = "How much of the inputs that drove the equations came from each site." if driven else note
         yield {"title": f"Sources: {row.name}", "note": note, "table": [["Source", *titles], *table]}
     yield from _calibration_sections(row, runs, out, suffix)
+    for name, (title, lines, axis, note) in _PLANT.items():
+        if figure := _curves({label: (runs, tag) for tag, label in lines.items()}, axis, out / f"{name}{suffix}.csv"):
+            yield {"title": f"{title}: {row.name}", "note": note, "image": _saved(figure, out / f"{name}{suffix}")}
     if figure := sources_figure(arrays):
         note = f"{whose}. Pale samples were taken as they are, dark ones were corrected. Red ones count for less."
         yield {

@@ -18,6 +18,7 @@ RETURN = "eval/mean_reward"
 METHOD_NAMES = {
     "high_only": "high fidelity alone",
     "cheap_only": "cheap data alone",
+    "controller": "the controller",
     "pooled": "pooled, unweighted",
     "fine_tuned": "pre-trained, fine-tuned",
 }

@@ -19,6 +19,7 @@ from mftorch.experiments.folder import PLAN, SUMMARY, locked, refuse_used, write
 from mftorch.experiments.logs import Logs
 from mftorch.experiments.operation import record_operation
 from mftorch.experiments.plan import Plan
+from mftorch.experiments.plant_report import plant_facts
 from mftorch.experiments.results import RETURN
 from mftorch.learners.base import Learner
 from mftorch.learners.checkpoint import load
@@ -167,7 +168,9 @@ class _Run:
                 self._save()
                 self.logs.draw_policy()
                 self.logs.hyper_parameters()
-        write_json(folder / SUMMARY, summary := self._summary() | record_operation(learner, folder))
+        write_json(
+            folder / SUMMARY, summary := self._summary() | plant_facts(learner) | record_operation(learner, folder)
+        )
         return summary
 
     @contextmanager

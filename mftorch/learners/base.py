@@ -90,6 +90,7 @@ class Learner(ABC):
         self.conceal: Callable[[str], str] = str  # takes passwords out of the options that are written to files
         self.lacks_task = False  # it was loaded without the cheap data that it learned from
         self.set_aside: list[str] = []  # the cheap data that the latest fit left out, wholly or in part
+        self.history_advice = 0  # a length for the task's history, where the cheap data calls for a longer one
         self.metrics: Metrics = {}  # of the latest round
         self.details: dict[str, np.ndarray] = {}  # arrays for the report's pictures
         self.history: list[dict[str, float]] = []  # the scalar metrics of every round
@@ -137,7 +138,7 @@ class Learner(ABC):
         ledger, budget = self.ledger, Budget.beyond(self.ledger, episodes, steps, seconds)
         self.prepare()
         cheap_first = self.has_cheap_data and (self.starts_from_cheap_data or budget.spent(ledger))
-        cheap_first |= self.task.loop is not None
+        cheap_first |= self.task.loop is not None or bool(self.history)
         # Steps that no fit has seen belong to a round that was interrupted, which goes on below.
         if ledger.high_steps == self._fitted("high_steps") and (self.unfitted or (self.values is None and cheap_first)):
             self._round({}, callback)

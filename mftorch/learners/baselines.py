@@ -8,21 +8,39 @@ from torch import Tensor
 
 from mftorch.data.samples import Samples
 from mftorch.errors import InputError
+from mftorch.learners.base import Learner
 from mftorch.learners.composed import Composed
 from mftorch.settings import BaselineSettings
 from mftorch.solvers.anchors import imitating
 from mftorch.solvers.fitted import REFINING_ITERATIONS, FittedQ
 from mftorch.solvers.iteration import Iteration
 from mftorch.solvers.lifting import lifted
+from mftorch.solvers.loop_policy import LoopPolicy
 from mftorch.solvers.solver import Problem, Solver, Trained
 from mftorch.solvers.td3 import TD3
 from mftorch.tasks.simulator import Simulator
+from mftorch.tasks.system import Policy
 from mftorch.transfer.driving import Lending
 from mftorch.transfer.source_samples import sources_of
 from mftorch.transfer.transfer import Transfer
 from mftorch.transfer.unweighted import Unweighted
 
 _REHEARSED_STATES = 2500
+
+
+class ControllerOnly(Learner):
+    """The task's controller as it is."""
+
+    name = "controller"
+    takes_continuous_actions = takes_loops = True
+
+    def update(self, rng: np.random.Generator) -> Trained:
+        if (loop := self.task.loop) is None or not loop.controlled:
+            raise InputError("The task has no controller.")
+        return LoopPolicy(loop, np.zeros(loop.size))
+
+    def collector(self, real: bool = True) -> Policy:
+        return self.greedy()
 
 
 class CheapOnly(Composed):
@@ -34,7 +52,7 @@ class CheapOnly(Composed):
     starts_from_cheap_data = True
 
     def update(self, rng: np.random.Generator) -> Trained:
-        if self.task.equations:
+        if self.task.equations or self.task.loop:
             return super().update(rng)
         transfer = self.transfer
         assert isinstance(transfer, Unweighted)
@@ -59,6 +77,13 @@ class CheapOnly(Composed):
         return Unweighted(self, solver, self.lows, not self.settings.simulator)
 
     def lending(self) -> Lending:
+        if self.task.loop is not None:
+            if type(self) is not CheapOnly or not (self.task.sources or self.task.simulators):
+                raise InputError(
+                    "With controller, safe, history or max_action_change, the baselines are controller, high_only and, "
+                    "where there is cheap data, cheap_only."
+                )
+            return Lending(target=False, sources=not self.settings.simulator)
         if isinstance(self, FineTuned) or not self.task.sources:
             raise InputError("With dynamics, the baselines need sources, and are high_only, cheap_only and pooled.")
         return Lending(target=isinstance(self, Pooled), sources=True)

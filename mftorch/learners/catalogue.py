@@ -5,6 +5,7 @@ from typing import Any
 
 LEARNERS = {
     "cheap_only": "mftorch.learners.baselines:CheapOnly",
+    "controller": "mftorch.learners.baselines:ControllerOnly",
     "fine_tuned": "mftorch.learners.baselines:FineTuned",
     "fqi": "mftorch.learners.fqi:FQI",
     "iwfqi": "mftorch.learners.iwfqi:IWFQI",

@@ -26,6 +26,7 @@ from mftorch.tasks.controller import Controller
 from mftorch.tasks.encoding import require_same_observations
 from mftorch.tasks.experience import Experience
 from mftorch.tasks.guard import Guard
+from mftorch.tasks.loop import Loop
 from mftorch.tasks.spaces import describe, rebuild
 from mftorch.tasks.task import Task
 
@@ -59,9 +60,11 @@ def save(learner: Learner, path: str | PathLike[str]) -> None:
             "observation_names": [task.layout.names[column] for column in task.observations.places.argsort()],
             "periodic": {int(column): task.layout.periods[column] for column in np.flatnonzero(task.layout.periods)},
             "gamma": task.gamma,
-            "cheap_data": learner.lacks_task or bool(task.sources or task.simulators or task.equations),
+            "cheap_data": learner.lacks_task or bool(task.sources or task.simulators or task.equations or task.loop),
             "masked": task.action_mask is not None,
-            "controlled": bool(guard and guard.controlled),
+            "controlled": bool(guard and guard.controlled) or bool(task.loop and task.loop.controlled),
+            "loop": task.loop and task.loop.facts,
+            "limited": bool(task.loop and task.loop.safe),
         },
         "values": None if learner.values is None else learner.values.state_dict(),
         "hopes": None if learner.hopes is None else learner.hopes.state_dict(),
@@ -102,8 +105,8 @@ def load(
             if task is not None and kind.__qualname__ != content["class"]:
                 raise InputError(f"To go on learning, name its class again: learner={content['class']}.")
             settings = {item.name: settings[item.name] for item in fields(kind.Settings) if item.name in settings}
-        given = task or _saved_task(content["task"], action_mask)
-        if task is None and controller is not None:
+        given = task or _saved_task(content["task"], action_mask, controller)
+        if task is None and controller is not None and given.loop is None:
             given.controller = Controller(controller, given.observations, given.actions)
         loaded = (learner or kind)(given, q=q or _q(content["q"], network), device=device, **settings)
         loaded.lacks_task = task is None and content["task"]["cheap_data"]
@@ -169,12 +172,20 @@ class _Policy(Learner):
         raise InputError("To go on learning, name the learner's class: load(path, task, learner=...).")
 
 
-def _saved_task(facts: dict[str, Any], action_mask: Callable[[Any], Any] | None = None) -> Task:
+def _saved_task(
+    facts: dict[str, Any],
+    action_mask: Callable[[Any], Any] | None = None,
+    controller: Callable[[Any], Any] | None = None,
+) -> Task:
     spaces: dict[str, Any] = {name: rebuild(facts[name]) for name in ("observation_space", "action_space")}
     kept = {name: facts[name] for name in ("action_levels", "observation_names", "gamma")}
     task = Task(**spaces, **kept, action_mask=action_mask)
     task.actions.inferred = facts.get("actions_inferred", False)
     task.layout.periods[list(facts["periodic"])] = list(facts["periodic"].values())
+    if loop := facts.get("loop"):
+        if loop["controlled"] and controller is not None:
+            task.controller = Controller(controller, task.observations, task.actions)
+        task.loop = Loop(task, None, loop["history"], loop["max_action_change"])
     return task
 
 
@@ -193,7 +204,7 @@ def _require_same_task(facts: dict[str, Any], task: Task) -> None:
         raise InputError("Its policy obeys an action mask. Pass action_mask=, or the task that has it.")
     if facts.get("controlled") and task.controller is None:
         raise InputError(
-            "Its policy follows a controller where the logs hold no evidence. Pass controller=, or its task."
+            "Its policy follows a controller where evidence is lacking, and needs it. Pass controller=, or its task."
         )
 
 
@@ -208,6 +219,12 @@ def _q(facts: dict[str, Any], network: Callable[[int], nn.Module] | None) -> QFu
 def _restore(learner: Learner, content: dict[str, Any], path: Path) -> None:
     task, learner.seed = learner.task, content["seed"]
     _require_same_task(content["task"], task)
+    if content["task"].get("limited") and not (learner.lacks_task or (task.loop and task.loop.safe)):
+        raise InputError("It was learned within limits, and the task has none. Give safe= again.")
+    if content["task"].get("loop") != (task.loop and task.loop.facts):
+        message = "controller, history or max_action_change has changed, so the policy is learned anew from the steps."
+        warnings.warn(message, MftorchWarning, 2)
+        content = content | {"values": None, "hopes": None, "state": {}, "guard": None}
     if content["values"] is not None:
         learner.values = learner.restore_values(content["values"])
     if content.get("hopes") is not None:

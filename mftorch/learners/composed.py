@@ -1,12 +1,13 @@
 """A learner that holds a transfer and a solver. FQI, IW-FQI, MC, MFMC and the baselines are such."""
 
+import warnings
 from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
 
 from mftorch.data.samples import Samples
-from mftorch.errors import InputError
+from mftorch.errors import InputError, MftorchWarning
 from mftorch.learners.base import Learner
 from mftorch.learners.promotion import Promotion, Score
 from mftorch.solvers.choice import SOLVERS, Choice, choose
@@ -25,6 +26,7 @@ from mftorch.tasks.system import Policy
 from mftorch.transfer.cheap_episodes import CheapEpisodes
 from mftorch.transfer.counting import Counter
 from mftorch.transfer.driving import Driving, Lending, driven_choice
+from mftorch.transfer.hidden_state import advised_history
 from mftorch.transfer.looping import Looping, loop_choice
 from mftorch.transfer.low_fidelity import LowFidelity
 from mftorch.transfer.modelling import Modelling
@@ -42,6 +44,7 @@ class Composed(Learner):
     takes_continuous_actions = takes_loops = True
     counter_class: ClassVar[type[Counter] | None] = Counter
     _choice: Choice | None = None
+    _advised = False
     _saved: dict[str, Any] = {}  # the state of parts that could not be made, for want of the task's cheap data
 
     def simulators(self) -> dict[str, Simulator]:
@@ -121,6 +124,16 @@ class Composed(Learner):
         if self.task.state_map is not None and self.has_cheap_data and not self.history:
             self.task.check_state_map(self.seed)
         self.notice_deadline()
+        if not self._advised:
+            self._advised, self.history_advice = True, advised_history(self.task, self.lows)
+            if self.task.loop is not None:
+                self._warn_of_unused_hooks()
+
+    def _warn_of_unused_hooks(self) -> None:
+        hooks = [getattr(self, name) for name in ("explore", "weights", "controls", "alpha") if hasattr(self, name)]
+        if own := [hook.__name__ for hook in hooks if not hook.__module__.startswith("mftorch.")]:
+            message = f"With controller, safe, history or max_action_change, your {' and '.join(own)} is not used."
+            warnings.warn(message, MftorchWarning, 4)
 
     def notice_deadline(self) -> None:
         cheap, domain = self.transfer.deadlines(), self.solver.domain

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 def guard_logs(learner: "Learner") -> None:
     task, domain = learner.task, learner.domain
     # A policy that was loaded without its task stays guarded when it is fitted again.
-    if not (isinstance(task, LogsTask) or domain.guard) or task.equations is not None:
+    if not (isinstance(task, LogsTask) or domain.guard) or task.equations is not None or task.loop is not None:
         return
     lent = learner.has_cheap_data or "budget/source_samples" in learner.metrics
     heard = [task.sources[name] for name in sorted(task.sources) if lent and name not in learner.set_aside]

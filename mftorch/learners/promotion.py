@@ -55,7 +55,8 @@ class Promotion:
         self.earlier: dict[int, Trained] = {}
         if not history or (promise := Score.read(history[-1], PROMISE)) is None:
             return
-        self.earlier = {int(history[-1][IN_USE]): learner.values, len(history) - 1: learner.hopes or learner.values}
+        if learner.values is not None:
+            self.earlier = {int(history[-1][IN_USE]): learner.values, len(history) - 1: learner.hopes or learner.values}
         if len(episodes := _whole(learner.collected, int(history[-1][_LONGEST]))):
             paid = Score.of(learner.task.scores(episodes))
             learner.metrics |= paid.metrics(PAID) | {PROMISED: promise.mean, SURPRISE: surprise(paid, promise)}

@@ -93,7 +93,7 @@ class NeuralLinear:
             found.append(posterior(features @ basis, gaps, groups, least, self.robust))
         mean = usual + np.stack([basis @ one.mean for basis, one in zip(bases, found, strict=True)], 1)
         roots = np.stack([basis @ one.root for basis, one in zip(bases, found, strict=True)])
-        moving = (outputs != np.median(outputs, 0)).sum(0) > len(outputs) / 2
+        moving = (outputs != 0).sum(0) > len(outputs) / 2
         return LastLayer(mean, roots, float(np.array([one.evidence for one in found])[moving].sum()))
 
     def _heads(self, features: np.ndarray, outputs: np.ndarray, sources: np.ndarray) -> np.ndarray:

@@ -58,6 +58,10 @@ class LoopPolicy:
             allowed = own | (allowed & (leads > (self.margin if self.share else np.inf)))
         return xp.where(allowed, values, beside(views, -np.inf))
 
+    def scaled(self, noise: Any, size: Any) -> Any:
+        """(N, K) standard normal noise, without its tails, at this size in units."""
+        return beside(noise, size * self.unit) * noise.clip(-2, 2)
+
     def __call__(self, states: np.ndarray) -> np.ndarray:
         """The continuous actions, or the listed ones' values, for states that come without their past."""
         views = self.views(states)
@@ -75,11 +79,7 @@ class LoopPolicy:
     def views(self, states: np.ndarray, live: bool = True) -> np.ndarray:
         """One state at a time is the policy at work, where a controller that keeps state must go on keeping it."""
         loop, controller = self.loop, self.loop.task.controller
-        if loop.lags:
-            raise InputError(
-                "This policy needs the past, because of history or max_action_change, and an observation alone does "
-                "not hold it. Use learner.agent(), or export it to ONNX."
-            )
+        loop.require_no_past("Use learner.agent(), which keeps it.", controller=True)
         own = controller and (controller if live and len(states) == 1 else controller.at)(states)
         return loop.view(states, None, own)
 
@@ -112,5 +112,4 @@ class Dithered:
             return actions
         fresh = self.rng.standard_normal(self.noise.shape)
         self.noise = self.persistence * self.noise + np.sqrt(1 - self.persistence**2) * fresh
-        noise = self.size * self.policy.unit * self.noise.clip(-2, 2)
-        return loop.sent(views, loop.values(actions) + noise[lanes], legal)
+        return loop.sent(views, loop.values(actions) + self.policy.scaled(self.noise, self.size)[lanes], legal)

@@ -38,13 +38,10 @@ def restore_policy(state: dict[str, Any], layout: Layout, task: Task, q: Any, de
     inputs = Inputs(layout, device).load_state_dict(state["inputs"]) if "inputs" in state else Inputs(layout, device)
     match state.get("kind", "mapped" if state.get("mapped") else None):
         case "loop":
-            domain, arrays = (
-                LoopDomain(task),
-                {name: state[name] for name in ("unit", "box") if state[name] is not None},
-            )
-            base = state["base"] and restore_policy(state["base"], domain.layout, task, q, device)
-            facts = {name: state[name] for name in ("share", "margin", "dither")}
-            return LoopPolicy(domain.loop, base=base, **facts, **{name: np.asarray(x) for name, x in arrays.items()})
+            assert task.loop is not None
+            base = state["base"] and restore_policy(state["base"], task.loop.layout, task, q, device)
+            unit, box = np.asarray(state["unit"]), None if state["box"] is None else np.asarray(state["box"])
+            return LoopPolicy(task.loop, unit, base, state["share"], state["margin"], box, state["dither"])
         case "constant":
             return ConstantValues(state["scores"].numpy())
         case "grid":

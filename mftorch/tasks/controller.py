@@ -19,7 +19,7 @@ class Controller:
     """
 
     def __init__(self, function: Callable[[Any], Any], observations: ObservationCodec, actions: ActionCodec):
-        self.function: Any = function() if isinstance(function, type) else function  # type: ignore[call-arg]
+        self.function: Any = function() if isinstance(function, type) else function
         if not callable(self.function):
             raise InputError(f"controller must be a function of one observation, not {type(self.function).__name__}.")
         self.observations, self.actions = observations, actions

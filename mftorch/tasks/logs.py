@@ -87,6 +87,13 @@ class LogsTask(Task):
         lent = {name: self._lent_transitions(name) for name in others}
         if lend is not None and (idle := [name for name in others if not len(lent[name])]):
             raise InputError(f"The site '{idle[0]}' has no transition within lend={lend}. Leave it out of sources.")
+        if any(options.get(name) for name in ("safe", "history", "max_action_change")):
+            if dynamics is not None or controller is None:
+                raise InputError(
+                    "With time series, safe, history and max_action_change need a controller to fall back on, and "
+                    "cannot go with dynamics."
+                )
+            options["controller"], controller = controller, None
         super().__init__(target=own, sources={name: steps for name, steps in lent.items() if len(steps)}, **options)
         self.held_out: Samples = self.target[:0]
         if train is not None:
@@ -158,7 +165,7 @@ def _reading_options(options: dict[str, Any], files: Files) -> dict[str, Any]:
     """Take those of `read_logs` out of the options."""
     reading, planning, own = (set(signature(owner).parameters) for owner in (read_logs, Task, LogsTask))
     for name in options.keys() - reading - planning:
-        known = reading | own - {"options"} | {"gamma", "action_mask"}
+        known = reading | own - {"options"} | {"gamma", "action_mask", "safe", "history", "max_action_change"}
         raise InputError(f"Logs have no option '{name}'. {suggestion(name, known)}")
     for name in ("files", "time", "state", "action", "reward"):
         if (options | {"files": files}).get(name) is None:

@@ -35,7 +35,8 @@ class Loop:
         self.actions: Any = task.actions
         self.controlled, self.columns, self.size = task.controller is not None, len(task.layout), self.actions.size
         self.table = None if self.actions.continuous else self.actions.values.astype(float).reshape(-1, self.size)
-        ends = (self.actions.low, self.actions.high) if self.table is None else self.table
+        codec: Any = task.actions
+        ends = (codec.low, codec.high) if self.table is None else self.table
         self.low, self.high = np.min(ends, 0), np.max(ends, 0)
         self.max_change = None if max_change is None else self._checked_change(max_change)
         self.lags = max(self.history, max_change is not None)  # of the actions
@@ -83,9 +84,9 @@ class Loop:
         """(N, K) the controller's actions."""
         return views[:, -self.size :]
 
-    def values(self, actions: np.ndarray) -> np.ndarray:
+    def values(self, actions: Any) -> Any:
         """(N, K) encoded actions in the environment's own numbers."""
-        return actions if self.table is None else self.table[actions]
+        return actions if self.table is None else beside(actions, self.table)[actions]
 
     def bounded(self, values: Any, views: Any = None) -> Any:
         """(N, K) `values` within the actions' bounds and, after these views, within the limit on their change."""
@@ -135,6 +136,15 @@ class Loop:
         if len(found) != len(states) or ((found != 0) & (found != 1)).any():
             raise InputError(f"safe must return one true or false for one observation, but gave {answers[0]!r}.")
         return found == 0
+
+    def require_no_past(self, instead: str, controller: bool = False) -> None:
+        """For a use that has only observations. It may or may not be able to run a `controller` that keeps state."""
+        keeps = not controller and self.task.controller is not None and self.task.controller.stateful
+        if self.lags or keeps:
+            cause = "history" if self.history else "max_action_change" if self.lags else "its controller's state"
+            raise InputError(
+                f"This policy depends on the past, through {cause}, so an observation is not enough. {instead}"
+            )
 
     def _reach(self, views: Any) -> tuple[Any, Any]:
         """The last actions, and how far the next may be from them. A first action follows the controller's."""

@@ -65,11 +65,10 @@ class CheapEpisodes:
             if not len(low.cover):
                 check_ranges(low)
                 low.cover = self._covering(low, 1.0, np.random.default_rng([learner.seed, _MODEL_STREAM, number]))
-        for steps in (learner.experience.samples, *self.given.values()):
-            if len(steps):
-                self.loop.crossed(steps.states[:1])
-                if self.loop.task.controller is not None:
-                    self.loop.task.controller.examine(steps.states)
+        for held in filter(len, (learner.experience.since(0), *self.sources.values())):
+            self.loop.crossed(held.states[:1])
+            if self.loop.task.controller is not None:
+                self.loop.task.controller.examine(held.states)
 
     @property
     def sources(self) -> dict[str, Samples]:
