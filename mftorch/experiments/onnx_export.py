@@ -50,7 +50,7 @@ def export_onnx(learner: Learner, path: str | PathLike[str], explore: bool = Fal
     states = np.r_[rng.choice(seen, 2), states_around(seen, layout, _CHECKED_STATES, rng)]
     if task.loop is not None:
         states = states[task.allowed(states).any(1)] if task.masked else states
-        graph = LoopGraph(_on_the_cpu(learner))
+        graph = LoopGraph(_on_the_cpu(learner, learner.hopes if explore else None))
         policy, outputs, further = _Policy(learner, graph), graph.outputs, graph.examples(states, explore, rng)
         inputs, wanted = (
             {"observations": states} | further,
@@ -192,6 +192,6 @@ class _Traced(nn.Module):
         return self.fitted.of_tensor(states) + self.barred
 
 
-def _on_the_cpu(learner: Learner) -> Any:
-    state, task = plain(learner.trained().state_dict()), learner.task
+def _on_the_cpu(learner: Learner, policy: Any = None) -> Any:
+    state, task = plain((policy or learner.trained()).state_dict()), learner.task
     return restore_policy(state, task.layout, task, learner.q, torch.device("cpu"))

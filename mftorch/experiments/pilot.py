@@ -217,9 +217,10 @@ class _Trial:
             real = real[shown_in_full(self.simulator.env, real.states)]
             real = real[:: 1 + max(len(real) // _MOST_STEPS, real.states.size // _MOST_NUMBERS)]
             draws = low.sample(real.states.repeat(_DRAWS, 0), real.actions.repeat(_DRAWS, 0), rng)
-        elif isinstance(learner, Composed) and self.modelled:
-            solver = learner.transfer.cheap.unsolved if isinstance(learner.transfer, Looping) else learner.solver
-            by, draws, _, agrees = pair(low, solver, real, _DRAWS, rng)
+        elif isinstance(learner, Composed) and self.modelled and isinstance(learner.transfer, Looping):
+            draws = learner.transfer.cheap.modelled(low).repeated(real, _DRAWS, rng)
+        elif isinstance(learner, Composed) and self.modelled and not learner.history_advice:
+            by, draws, _, agrees = pair(low, learner.solver, real, _DRAWS, rng)
             if agrees or by is By.SEED:
                 return [] if agrees else None
             draws = draws[np.arange(len(draws)).repeat(_DRAWS * len(real) // len(draws))]

@@ -74,7 +74,7 @@ class Composed(Learner):
 
     def in_loop(self, transfer: Looping, promotion: Promotion, rng: np.random.Generator) -> Trained:
         """The update of a task with a controller, limits or a history."""
-        policy, promise = transfer.improved(self.target, rng)
+        policy, self.hopes, promise = transfer.improved(self.target, self.values, rng)
         if promise is not None:
             promotion.note(Score.of(promise), len(self.history), transfer.cheap.horizon(self.target))
         return policy
@@ -86,7 +86,7 @@ class Composed(Learner):
             raise InputError("Exploring needs the cheap data, which a checkpoint does not hold. Use load(path, task).")
         assert isinstance(self.transfer, Looping)
         self.prepare()
-        return self.transfer.collector(self.trained(), real)
+        return self.transfer.collector(self.hopes or self.trained(), real)
 
     def promoted(self, policy: Trained, promotion: Promotion, problem: Problem, rng: np.random.Generator) -> Trained:
         """The new policy or an earlier one, where there is a world to judge them in and a real system to try them."""

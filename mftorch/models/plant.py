@@ -179,6 +179,13 @@ class Plant:
             steps = self.endings.settled(replace(steps, next_states=states), steps.rewards, reached)
         return steps if model.pay is None else model.pay(steps)
 
+    def repeated(self, episodes: Samples, draws: int, rng: np.random.Generator) -> Samples:
+        """`draws` repeats of each recorded step in turn, from its past, with disturbances of the cheap episodes."""
+        rows, disturbances = np.arange(len(episodes)).repeat(draws), self.model.cheap.disturbances
+        layers, steps = [layer.mean[None] for layer in (self.moves, self.rewards) if layer], episodes[rows]
+        inputs = self.model.regressors.of(episodes)[rows]
+        return self.step(inputs, steps.states, steps.actions, layers, rng.choice(disturbances, len(rows)))
+
 
 def _ordinary(steps: Samples) -> np.ndarray:
     """(N,) the steps from which to learn rewards. An ending often brings a prize of its own."""

@@ -23,6 +23,7 @@ _SHARES = 0.25, 0.5, 0.75, 1.0
 _SURE = 1.645  # standard deviations, for a 90% interval
 # A bad episode is one of the worst fiftieth. Its loss is a share of what the controller gains over standing still.
 _BAD, _TOLERATED = 0.02, 0.05
+_TOLERATED_IN_USE = 0.15  # a policy that is better on average may well lose where the controller is lucky
 TRAINING_NOISE, _TRAINING_LOSS = 0.25, 0.1  # the solver's first noise in units, and what it may lose on average
 _HALVINGS = 6
 
@@ -33,6 +34,12 @@ class Outcome(NamedTuple):
     scores: np.ndarray
     crossed: np.ndarray  # it left the limits
     steps: Samples
+
+
+class Departure(NamedTuple):
+    policy: LoopPolicy
+    lead: Interval
+    collecting: LoopPolicy  # the one to learn by, whose bad episodes are milder
 
 
 class Trials:
@@ -71,9 +78,9 @@ class Trials:
         doubt = _SURE * (max(leads.var() - within, 0) + leads.var() / len(leads)) ** 0.5
         return Interval(leads.mean(), leads.mean() - doubt, leads.mean() + doubt)
 
-    def tolerable(self, outcome: Outcome) -> bool:
-        loss = np.quantile(self.usual.scores - outcome.scores, 1 - _BAD)
-        return bool(loss <= _TOLERATED * self.gap and outcome.crossed.sum() <= self.usual.crossed.sum())
+    def tolerable(self, outcome: Outcome, loss: float = _TOLERATED) -> bool:
+        bad = np.quantile(self.usual.scores - outcome.scores, 1 - _BAD)
+        return bool(bad <= loss * self.gap and outcome.crossed.sum() <= self.usual.crossed.sum())
 
     def unit(self) -> np.ndarray:
         """The baseline's unit, halved until the solver can explore by it without losing much."""
@@ -84,20 +91,26 @@ class Trials:
             policy = replace(policy, unit=policy.unit / 2)
         return policy.unit
 
-    def departed(self, policy: LoopPolicy, most: float, crossing: bool) -> tuple[LoopPolicy, Interval]:
-        """The policy with the share of its departures, up to `most`, whose lead is surest, and that lead.
+    def departed(self, policy: LoopPolicy, earlier: LoopPolicy | None, most: float, crossing: bool) -> Departure:
+        """The candidates are the `earlier` policy, and the new one with shares of its departures up to `most`.
 
-        If the real system has been `crossing` its limits, a policy that keeps them far more often need not lead.
+        If the real system has been `crossing` its limits, one that keeps them far more often need not lead.
         """
         views = Samples.join([self.usual.steps, self(policy).steps]).states
         policy = replace(policy, box=np.stack([views.min(0), views.max(0)]))
-        best, lead = replace(policy, share=0.0), Interval(0.0, 0.0, 0.0)
-        for share in dict.fromkeys(min(share, most) for share in _SHARES):
-            outcome = self(candidate := self._partly(policy, share, views))
-            safer = self.usual.crossed.mean() - outcome.crossed.mean() > max(_BAD, self.usual.crossed.mean() / 2)
-            if (crossing and safer) or (self.tolerable(outcome) and self.lead(outcome).low > lead.low):
-                best, lead = candidate, self.lead(outcome)
-        return best, lead
+        candidates = [earlier] if earlier is not None and earlier.base is not None and earlier.share else []
+        candidates += [self._partly(policy, share, views) for share in sorted({min(share, most) for share in _SHARES})]
+        tried = [(replace(policy, share=0.0), self.usual), *((one, self(one)) for one in candidates)]
+        risk = self.usual.crossed.mean()
+        safer = [one for one in tried if crossing and risk - one[1].crossed.mean() > max(2 * _BAD, risk / 2)]
+
+        def surest(loss: float) -> tuple[LoopPolicy, Outcome]:
+            return max(
+                safer or [one for one in tried if self.tolerable(one[1], loss)], key=lambda one: self.lead(one[1]).low
+            )
+
+        chosen, outcome = surest(_TOLERATED_IN_USE)
+        return Departure(chosen, self.lead(outcome), surest(_TOLERATED)[0])
 
     def dithered(self, policy: LoopPolicy, least: float, most: float) -> tuple[LoopPolicy, Outcome]:
         """The policy with the most noise, from `least` to `most`, that is tolerable, and how it fares so."""

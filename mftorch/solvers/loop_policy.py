@@ -41,8 +41,8 @@ class LoopPolicy:
         values = loop.own(views) if loop.controlled else middle + 0 * views[:, :1]
         if self.base is not None and self.share:
             best = self.base.best(views) if namespace(views) is np else self.base.of_tensor(views).double()
-            reach = self.share * self.unit if loop.controlled else loop.actions.reach
-            values = values + beside(views, reach) * self._covered(views) * best
+            away = loop.corrections(best, self.unit) if loop.controlled else beside(views, loop.actions.reach) * best
+            values = values + self.share * self._covered(views) * away
         return loop.bounded(values, views)
 
     def ranked(self, views: Any, legal: Any = None) -> Any:
@@ -72,9 +72,9 @@ class LoopPolicy:
         if self.base is None:
             raise InputError("So far the policy is the controller alone, which has no action values.")
         views = self.views(states, live=False)
-        return self.base.values(
-            views, (actions - self.loop.own(views)) / self.unit if self.loop.controlled else actions
-        )
+        if self.loop.controlled:
+            actions = self.loop.coordinates(actions - self.loop.own(views), self.unit)
+        return self.base.values(views, actions)
 
     def views(self, states: np.ndarray, live: bool = True) -> np.ndarray:
         """One state at a time is the policy at work, where a controller that keeps state must go on keeping it."""

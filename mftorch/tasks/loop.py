@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from mftorch.tasks.task import Task
 
 MAX_HISTORY, MAX_COLUMNS = 64, 64
+_BOLDNESS = 2.0
 
 
 class Loop:
@@ -83,6 +84,16 @@ class Loop:
     def own(self, views: Any) -> Any:
         """(N, K) the controller's actions."""
         return views[:, -self.size :]
+
+    def corrections(self, coordinates: Any, unit: np.ndarray) -> Any:
+        """(N, K) what an actor's outputs from -1 to 1 add to the controller's actions. Small ones count in multiples
+        of `unit`, and large ones for more, so that fine noise does not rule out a bold move."""
+        return beside(coordinates, unit) * coordinates * (1 + _BOLDNESS * coordinates**2)
+
+    def coordinates(self, corrections: np.ndarray, unit: np.ndarray) -> np.ndarray:
+        """The inverse of `corrections`."""
+        root = (3 * _BOLDNESS) ** 0.5
+        return 2 / root * np.sinh(np.arcsinh(1.5 * root * corrections / unit) / 3)
 
     def values(self, actions: Any) -> Any:
         """(N, K) encoded actions in the environment's own numbers."""

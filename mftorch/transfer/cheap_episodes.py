@@ -11,7 +11,7 @@ from mftorch.data.layout import Layout
 from mftorch.data.samples import Samples
 from mftorch.errors import InputError
 from mftorch.estimators.memory import memory_length
-from mftorch.models.plant import PlantModel
+from mftorch.models.plant import Plant, PlantModel
 from mftorch.solvers.departure import Trials
 from mftorch.solvers.loop_policy import Dithered, LoopPolicy
 from mftorch.solvers.solver import Owner, Problem, Solver
@@ -103,19 +103,19 @@ class CheapEpisodes:
         rng = np.random.default_rng([learner.seed, _MODEL_STREAM])
         return PlantModel(sources, real, task.layout, task.actions, lags, task.reward, rng, learner.device, like)
 
+    def modelled(self, low: LowFidelity) -> Plant:
+        """The model of one simulator."""
+        model = self.model(low.cover[:0])
+        assert model is not None
+        return model.of_source(list(self.sources).index(low.name))
+
     def is_faithful(self, policy: LoopPolicy) -> bool:
         """Whether the model of the first simulator gives a policy the scores that the simulator does. A smooth model
         misses contacts, and a solver would learn its mistakes. This is decided once."""
         low, rng = self.lows[0], np.random.default_rng([self.learner.seed, _MODEL_STREAM])
         if self.faithful is None:
-            model, number = self.model(low.cover[:0]), list(self.sources).index(low.name)
-            assert model is not None
-            trials = Trials(
-                ReplayedWorld(model.of_source(number), self.horizon(low.cover), 0, rng),
-                policy,
-                self.horizon(low.cover),
-                rng,
-            )
+            horizon = self.horizon(low.cover)
+            trials = Trials(ReplayedWorld(self.modelled(low), horizon, 0, rng), policy, horizon, rng)
             own = self.domain.task.scores(
                 self._sampled(low, policy, 0.0, max(self._steps // 20, 4 * trials.longest), rng)
             )

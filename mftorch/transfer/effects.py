@@ -14,6 +14,7 @@ from mftorch.models.plant import Plant
 from mftorch.tasks.loop import Loop
 
 _ALIKE = 0.8  # the least cosine between two models' effects
+_HELD = 12  # steps
 _LEAST_SLOPE, _SURE = 0.5, 2.0  # of the real effects on the foreseen ones; standard errors
 
 
@@ -23,7 +24,9 @@ def knows_effects(plant: Plant, loop: Loop, rng: np.random.Generator) -> bool:
     weights = (model.moves.usual > 0) / (noise + 0.01 * model.moves.usual + 1e-300)
     features = model.features(real)
     if len(model.moves.heads):
-        shifted = features - model.features(replace(real, actions=real.actions[rng.permutation(len(real))]))
+        # Actions that are held for a while have much the same effect whatever the delay.
+        first, second = (real.actions[rng.permutation(len(real))[np.arange(len(real)) // _HELD]] for _ in range(2))
+        shifted = model.features(replace(real, actions=first)) - model.features(replace(real, actions=second))
         ours, theirs = ((shifted @ layer * weights).ravel() for layer in (plant.moves.mean, model.moves.heads.mean(0)))
         if ours @ theirs > _ALIKE * np.linalg.norm(ours) * np.linalg.norm(theirs):
             return True

@@ -7,7 +7,7 @@ the real ones correct it, and the policy is trained across what they leave open.
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -36,9 +36,10 @@ SURPRISE = "policy/surprise"
 SHARE, LEAD, NOISE = "controller/share", "controller/lead", "exploration/noise"
 VIOLATIONS, INTERVENTIONS = "safety/violations", "safety/interventions"
 _TRAINED_MEMBERS = 64
-_FIRST_SHARE = 0.5  # the most that is used of a correction until one has been tried on the real system
+_FIRST_SHARE, _GROWTH = 0.5, 0.25  # the most that is used of a correction, and what each round of real trials adds
 _PENALTY, _EFFORT = 10.0, 0.02  # of a step's reward's spread
 _BLUR = 0.05  # of a state's spread
+_MARGIN = 1.0
 _MOST_DITHER = 2.0  # times epsilon, in units
 _PROBING = 0.01, 0.035  # units of noise, while the actions' effect is unknown
 _BLIND = 0.7  # units of noise, with nothing at all to go by
@@ -69,6 +70,12 @@ class CorrectingPPO(PPO):
         return networks
 
 
+class Improved(NamedTuple):
+    policy: LoopPolicy
+    collecting: LoopPolicy
+    promise: np.ndarray | None  # the scores of the latter's episodes in the model
+
+
 class Looping(Transfer):
     """`cheap` holds the cheap data. `plain` is the transfer that the task would have without its loop, whose world
     stands in where the model cannot follow the simulator. Unless `cautious`, no real step is heeded, as a baseline."""
@@ -90,35 +97,34 @@ class Looping(Transfer):
     def fit(self, target: Samples, rng: np.random.Generator) -> Problem | None:
         raise InputError("With controller, safe, history or max_action_change, update must return its parent's policy.")
 
-    def improved(self, target: Samples, rng: np.random.Generator) -> tuple[LoopPolicy, np.ndarray | None]:
-        """The round's policy, and its scores in the model while it collects."""
+    def improved(self, target: Samples, earlier: LoopPolicy | None, rng: np.random.Generator) -> Improved:
+        """The round's policy may be the `earlier` one."""
         learner, loop, cheap = self.learner, self.loop, self.cheap
         target, held = target if self.cautious else target[:0], len(learner.experience)
         learner.metrics |= self._safety()
         cheap.identify(target, rng.spawn(1)[0])
         self.rows, self._plant = (held - len(target), held), None
+        policy = collecting = LoopPolicy(loop, cheap.unit(target) if self.unit is None else self.unit)
         if (plant := self.plant) is None:
-            return LoopPolicy(loop, cheap.unit(target), dither=0.0 if loop.controlled else _BLIND), None
-        policy = LoopPolicy(loop, cheap.unit(target) if self.unit is None else self.unit)
+            return Improved(policy, replace(policy, dither=0.0 if loop.controlled else _BLIND), None)
         training, testing = self._worlds(plant, policy, target, rng)
-        trials, doubt = Trials(testing, policy, cheap.horizon(target), rng), self._doubt(plant, rng)
-        if doubt is None:
-            policy = self._solved(training, plant, trials, rng)
+        trials, least = Trials(testing, policy, cheap.horizon(target), rng), 0.0
+        if doubt := self._doubt(plant, rng):
+            learner.metrics[SHARE], least = 0.0, self._least_dither(policy) if len(target) else 0.0
+            learner.progress.say(f"{doubt}, so the policy is the controller.")
+        else:
+            policy = collecting = self._solved(training, plant, trials, rng)
             if cheap.follow(policy, rng.spawn(1)[0]) and not cheap.direct:
-                return self.improved(target, rng)
+                return self.improved(target, earlier, rng)
             if not loop.controlled:
                 trials = Trials(testing, policy, trials.longest, rng)
             elif self.cautious:
-                crossing = bool(learner.metrics.get(VIOLATIONS))
-                policy, lead = trials.departed(policy, self._most_share(), crossing)
+                earlier, crossing = None if self._went_badly() else earlier, bool(learner.metrics.get(VIOLATIONS))
+                policy, lead, collecting = trials.departed(policy, earlier, self._most_share(), crossing)
                 self._tell(policy, lead)
-        else:
-            learner.metrics[SHARE] = 0.0
-            learner.progress.say(f"{doubt}, so the policy is the controller.")
-        least = self._least_dither(policy) if doubt and len(target) else 0.0
-        policy, outcome = trials.dithered(policy, least, _MOST_DITHER * learner.settings.epsilon)
-        learner.metrics[NOISE] = policy.dither * _relative(policy)
-        return policy, outcome.scores
+        collecting, outcome = trials.dithered(collecting, least, _MOST_DITHER * learner.settings.epsilon)
+        learner.metrics[NOISE] = collecting.dither * _relative(collecting)
+        return Improved(policy, collecting, outcome.scores)
 
     @property
     def plant(self) -> Plant | None:
@@ -168,7 +174,7 @@ class Looping(Transfer):
                 if problem is not None and problem.world is not None:
                     return problem.world, problem.world
         members = (_TRAINED_MEMBERS, MEMBERS) if self.cautious else (0, 0)
-        return ReplayedWorld(plant, horizon, members[0], rng), ReplayedWorld(plant, horizon, members[1], rng)
+        return ReplayedWorld(plant, horizon, members[0], rng, True), ReplayedWorld(plant, horizon, members[1], rng)
 
     def _solved(self, world: World, plant: Plant, trials: Trials, rng: np.random.Generator) -> LoopPolicy:
         loop, steps, layout = self.loop, trials.usual.steps, self.loop.task.layout
@@ -176,7 +182,7 @@ class Looping(Transfer):
             self.unit = trials.unit() if loop.controlled and loop.table is None else trials.baseline.unit
         spread = float(np.hypot(steps.rewards.std(), 0.1 * steps.rewards.mean())) or 1.0
         usual = plant.model.moves.usual * ~layout.discrete
-        blur = np.hypot(_BLUR * steps.states[:, : len(layout)].std(0) * (usual > 0), usual)
+        blur = _MARGIN * np.hypot(_BLUR * steps.states[:, : len(layout)].std(0) * (usual > 0), usual)
         training = TrainingLoop(world, loop, self.unit, _PENALTY * spread, blur, _EFFORT * spread)
         if self.solver.policy is None and not isinstance(world, ReplayedWorld):
             self.solver.steps = self.cheap.budget
@@ -188,7 +194,7 @@ class Looping(Transfer):
         """A departure must prove itself on the real system before it grows."""
         if self._last(SHARE) and self._went_badly():
             return self._last(SHARE) / 2
-        return 1.0 if any(row.get(SHARE) for row in self.learner.history) else _FIRST_SHARE
+        return min(_FIRST_SHARE + _GROWTH * sum(bool(row.get(SHARE)) for row in self.learner.history), 1.0)
 
     def _least_dither(self, policy: LoopPolicy) -> float:
         """A model that does not know the actions' effect cannot say what noise is harmless, but real episodes can."""

@@ -68,7 +68,9 @@ class TrainingLoop(ClosedLoop):
         loop, costs = self.loop, np.zeros(len(lanes))
         if loop.table is None:
             costs += self.effort * np.square(actions).mean(1) if loop.controlled else 0
-            actions = loop.sent(states, loop.own(states) + self.unit * actions if loop.controlled else actions)
+            actions = loop.sent(
+                states, loop.own(states) + loop.corrections(actions, self.unit) if loop.controlled else actions
+            )
         moves = super().step(lanes, states, actions, rng)
         if loop.safe is not None:
             reached = moves.next_states[:, : loop.columns]

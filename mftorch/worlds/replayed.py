@@ -2,31 +2,39 @@
 
 import numpy as np
 
+from mftorch.data.samples import Samples
 from mftorch.models.plant import Plant
 from mftorch.worlds.world import Moves, World
 
 _LANES = 128
-_EVEN_AT, _MOST_REAL = 4, 0.6  # so many real episodes make half of the world's. Too few would be learned by heart.
+_TRAINING_SHARE, _JUDGING_SHARE = 0.01, 0.1  # of a world's episodes, for each real one
+_MOST_REAL = 0.5
+_WIDEST = 6.0  # times the median size: real noise that is added to a cheap episode holds no larger jumps
 
 
 class ReplayedWorld(World):
-    """`members` draws of the model are made. With none, its mean is played."""
+    """`members` draws of the model are made. With none, its mean is played.
+
+    A policy would learn a few real episodes by heart. So a world for `training` holds a small share of every second
+    one, and the others are kept for judging. Where the real noise is the larger, cheap episodes get the excess.
+    """
 
     seeded_lanes = True
 
-    def __init__(self, plant: Plant, horizon: int, members: int, rng: np.random.Generator):
-        self.plant, self.horizon = plant, horizon
+    def __init__(self, plant: Plant, horizon: int, members: int, rng: np.random.Generator, training: bool = False):
+        self.plant, self.horizon, (cheap, real) = plant, horizon, (plant.model.cheap, plant.real)
         layers = [layer for layer in (plant.moves, plant.rewards) if layer is not None]
         self.layers = [layer.draws(members, rng) if members else layer.mean[None] for layer in layers]
-        parts = plant.model.cheap, plant.real
-        self.states = np.concatenate([part.episodes.states for part in parts])
-        self.disturbances = np.concatenate([part.disturbances for part in parts])
-        cheap, real = (_whole_starts(part.episodes.last, part.episodes.terminated, horizon) for part in parts)
-        share = min(len(plant.real.episodes) / (len(plant.real.episodes) + _EVEN_AT * horizon), _MOST_REAL)
-        chances = np.r_[np.full(len(cheap), 1 - share) / len(cheap), np.full(len(real), share) / len(real)]
-        self.starts, self.chances = np.r_[cheap, real + len(parts[0].episodes)], chances / chances.sum()
+        self.states = np.r_[cheap.episodes.states, real.episodes.states]
+        self.disturbances, self.first_real = np.r_[cheap.disturbances, real.disturbances], len(cheap.episodes)
+        theirs, ours = _whole_starts(cheap.episodes, horizon), _whole_starts(real.episodes, horizon)
+        ours = ours[::2] if training or len(ours) < 2 else ours[1::2]
+        share = min(len(ours) * (_TRAINING_SHARE if training else _JUDGING_SHARE), _MOST_REAL)
+        chances = np.r_[np.full(len(theirs), 1 - share) / len(theirs), np.full(len(ours), share) / len(ours)]
+        self.starts, self.chances = np.r_[theirs, ours + self.first_real], chances / chances.sum()
+        self.excess = _excess(real.disturbances, cheap.disturbances)
         self.past = plant.model.regressors.empty(_LANES)
-        self.members, self.rows = np.zeros((2, _LANES), int)
+        self.members, self.rows, self.offsets = np.zeros((3, _LANES), int)
 
     def lanes(self, most: int) -> int:
         return min(most, _LANES)
@@ -34,6 +42,7 @@ class ReplayedWorld(World):
     def reset(self, lanes: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         self.rows[lanes], self.past[lanes] = rng.choice(self.starts, len(lanes), p=self.chances), 0
         self.members[lanes] = rng.integers(len(self.layers[0]), size=len(lanes))
+        self.offsets[lanes] = rng.integers(len(self.excess), size=len(lanes))
         return self.states[self.rows[lanes]]
 
     def resume(self, lanes: np.ndarray, past: np.ndarray, age: int, rng: np.random.Generator) -> None:
@@ -43,17 +52,26 @@ class ReplayedWorld(World):
 
     def step(self, lanes: np.ndarray, states: np.ndarray, actions: np.ndarray, rng: np.random.Generator) -> Moves:
         inputs, self.past[lanes] = self.plant.model.regressors.step(self.past[lanes], states, actions)
-        layers = [layer[self.members[lanes]] for layer in self.layers]
         # An episode that outlasts the recorded one goes on with the next one's disturbances.
-        steps = self.plant.step(inputs, states, actions, layers, self.disturbances[self.rows[lanes] % len(self.states)])
+        rows, layers = self.rows[lanes] % len(self.states), [layer[self.members[lanes]] for layer in self.layers]
+        added = self.excess[(rows + self.offsets[lanes]) % len(self.excess)] * (rows < self.first_real)[:, None]
+        steps = self.plant.step(inputs, states, actions, layers, self.disturbances[rows] + added)
         self.rows[lanes] += 1
         none = np.zeros(len(lanes), bool)
         return Moves(steps.next_states, steps.rewards, steps.terminated > 0.5, none, none)
 
 
-def _whole_starts(last: np.ndarray, terminated: np.ndarray, horizon: int) -> np.ndarray:
+def _whole_starts(episodes: Samples, horizon: int) -> np.ndarray:
     """The first row of each episode that was not interrupted or, if there is none, of every episode."""
-    ends = np.flatnonzero(last)
+    ends = np.flatnonzero(episodes.last)
     starts = np.r_[0, ends + 1][:-1]
-    whole = (ends - starts + 1 >= horizon) | (terminated[ends] > 0)
+    whole = (ends - starts + 1 >= horizon) | (episodes.terminated[ends] > 0)
     return starts[whole] if whole.any() else starts
+
+
+def _excess(real: np.ndarray, cheap: np.ndarray) -> np.ndarray:
+    """The real disturbances, scaled so that the cheap ones plus these are as large as they are."""
+    if not (len(real) and len(cheap)):
+        return np.zeros((1, real.shape[1]))
+    ours, theirs = (np.median(np.abs(part), 0) for part in (real, cheap))
+    return real.clip(-_WIDEST * ours, _WIDEST * ours) * np.sqrt((1 - (theirs / (ours + 1e-100)) ** 2).clip(0, 1))
