@@ -20,6 +20,7 @@ from mftorch.models.termination import Termination
 
 _RATES = 1 / np.array([4.0, 12.0, 36.0])[:, None]  # of the moving averages that reach beyond the lags
 _ALIKE = 0.5  # the least correlation of the sources' rewards with the real ones
+_MARGIN = 0.05  # of a state's spread
 _BEYOND = 0.5  # of the range of the states seen: how far a modelled one may leave it
 
 
@@ -155,6 +156,9 @@ class Plant:
             np.maximum(steps.states, steps.next_states).max(0),
         )
         self.bounds, self.endings = (low - _BEYOND * (high - low), high + _BEYOND * (high - low)), None
+        # To keep from a limit: about one usual step, by which an extrapolation can easily be off.
+        usual = model.moves.usual * ~model.layout.discrete
+        self.margin = np.hypot(_MARGIN * steps.states.std(0) * (usual > 0), usual)
         if steps.terminated.any():
             self.endings = Termination(steps, model.regressors.scaling, np.random.default_rng(0), model.device)
 

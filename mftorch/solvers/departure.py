@@ -33,6 +33,7 @@ class Outcome(NamedTuple):
 
     scores: np.ndarray
     crossed: np.ndarray  # it left the limits
+    near: np.ndarray  # it came within the margin of them
     steps: Samples
 
 
@@ -45,8 +46,9 @@ class Departure(NamedTuple):
 class Trials:
     """Of policies against the `baseline`."""
 
-    def __init__(self, world: World, baseline: LoopPolicy, longest: int, rng: np.random.Generator):
+    def __init__(self, world: World, baseline: LoopPolicy, longest: int, margin: np.ndarray, rng: np.random.Generator):
         self.world, self.baseline, self.loop, self.longest = world, baseline, baseline.loop, longest
+        self.margin = margin
         self.count, self.seed = int(np.clip(_STEPS // longest, MEMBERS, _EPISODES)), int(rng.integers(2**62))
         self.usual = self(baseline)
         # Each trial's reset makes the same draws.
@@ -60,8 +62,10 @@ class Trials:
     def _played(self, act: Act) -> Outcome:
         loop, rng = self.loop, np.random.default_rng(self.seed)
         steps = ClosedLoop(self.world, loop).episodes(act, self.count, self.longest, rng)
-        crossed = np.bincount(steps.episode, loop.crossed(steps.next_states[:, : loop.columns])) > 0
-        return Outcome(loop.task.scores(steps), crossed, steps)
+        reached = steps.next_states[:, : loop.columns]
+        near = loop.near(reached, self.margin)
+        crossed = np.isin(np.arange(steps.last.sum()), steps.episode[near][loop.crossed(reached[near])])
+        return Outcome(loop.task.scores(steps), crossed, np.bincount(steps.episode, near) > 0, steps)
 
     @cached_property
     def gap(self) -> float:
@@ -80,7 +84,9 @@ class Trials:
 
     def tolerable(self, outcome: Outcome, loss: float = _TOLERATED) -> bool:
         bad = np.quantile(self.usual.scores - outcome.scores, 1 - _BAD)
-        return bool(bad <= loss * self.gap and outcome.crossed.sum() <= self.usual.crossed.sum())
+        near, usual = outcome.near.sum(), self.usual.near.sum()
+        safe = outcome.crossed.sum() <= self.usual.crossed.sum() and near <= usual + 1 + usual**0.5
+        return bool(safe and bad <= loss * self.gap)
 
     def unit(self) -> np.ndarray:
         """The baseline's unit, halved until the solver can explore by it without losing much."""

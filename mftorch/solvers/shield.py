@@ -46,11 +46,11 @@ class Shield:
         return chosen
 
     def _risk(self, running: Running, view: np.ndarray, first: np.ndarray, then: LoopPolicy, seed: int) -> int:
-        """The steps outside the limits, in all futures together."""
+        """The steps outside the limits or within half a margin of them, in all futures together."""
         rng, closed, firsts = np.random.default_rng(seed), ClosedLoop(self.world, self.loop), [first.repeat(_DRAWS, 0)]
         self.world.resume(np.arange(_DRAWS), self.past, self.age, rng)
         closed.running = running.forked(_DRAWS)
         steps = closed.played(
             lambda _, views: firsts.pop() if firsts else then.act(views), view.repeat(_DRAWS, 0), _AHEAD, rng
         )
-        return int(self.loop.crossed(steps.next_states[:, : self.loop.columns]).sum())
+        return int(self.loop.near(steps.next_states[:, : self.loop.columns], self.world.plant.margin / 2).sum())

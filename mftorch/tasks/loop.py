@@ -148,6 +148,10 @@ class Loop:
             raise InputError(f"safe must return one true or false for one observation, but gave {answers[0]!r}.")
         return found == 0
 
+    def near(self, states: np.ndarray, margin: np.ndarray) -> np.ndarray:
+        """(N,) whether a state that is `margin` (D,) away, forward or backward, lies outside the limits."""
+        return np.logical_or(*(self.crossed(self.task.layout.moved(states, shift)) for shift in (margin, -margin)))
+
     def require_no_past(self, instead: str, controller: bool = False) -> None:
         """For a use that has only observations. It may or may not be able to run a `controller` that keeps state."""
         keeps = not controller and self.task.controller is not None and self.task.controller.stateful

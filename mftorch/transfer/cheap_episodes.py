@@ -115,7 +115,9 @@ class CheapEpisodes:
         low, rng = self.lows[0], np.random.default_rng([self.learner.seed, _MODEL_STREAM])
         if self.faithful is None:
             horizon = self.horizon(low.cover)
-            trials = Trials(ReplayedWorld(self.modelled(low), horizon, 0, rng), policy, horizon, rng)
+            trials = Trials(
+                ReplayedWorld(self.modelled(low), horizon, 0, rng), policy, horizon, np.zeros(self.loop.columns), rng
+            )
             own = self.domain.task.scores(
                 self._sampled(low, policy, 0.0, max(self._steps // 20, 4 * trials.longest), rng)
             )

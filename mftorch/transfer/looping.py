@@ -37,9 +37,7 @@ SHARE, LEAD, NOISE = "controller/share", "controller/lead", "exploration/noise"
 VIOLATIONS, INTERVENTIONS = "safety/violations", "safety/interventions"
 _TRAINED_MEMBERS = 64
 _FIRST_SHARE, _GROWTH = 0.5, 0.25  # the most that is used of a correction, and what each round of real trials adds
-_PENALTY, _EFFORT = 10.0, 0.02  # of a step's reward's spread
-_BLUR = 0.05  # of a state's spread
-_MARGIN = 1.0
+_PENALTY, _EFFORT = 30.0, 0.02  # of a step's reward's spread
 _MOST_DITHER = 2.0  # times epsilon, in units
 _PROBING = 0.01, 0.035  # units of noise, while the actions' effect is unknown
 _BLIND = 0.7  # units of noise, with nothing at all to go by
@@ -108,7 +106,7 @@ class Looping(Transfer):
         if (plant := self.plant) is None:
             return Improved(policy, replace(policy, dither=0.0 if loop.controlled else _BLIND), None)
         training, testing = self._worlds(plant, policy, target, rng)
-        trials, least = Trials(testing, policy, cheap.horizon(target), rng), 0.0
+        trials, least = Trials(testing, policy, cheap.horizon(target), plant.margin, rng), 0.0
         if doubt := self._doubt(plant, rng):
             learner.metrics[SHARE], least = 0.0, self._least_dither(policy) if len(target) else 0.0
             learner.progress.say(f"{doubt}, so the policy is the controller.")
@@ -117,7 +115,7 @@ class Looping(Transfer):
             if cheap.follow(policy, rng.spawn(1)[0]) and not cheap.direct:
                 return self.improved(target, earlier, rng)
             if not loop.controlled:
-                trials = Trials(testing, policy, trials.longest, rng)
+                trials = Trials(testing, policy, trials.longest, plant.margin, rng)
             elif self.cautious:
                 earlier, crossing = None if self._went_badly() else earlier, bool(learner.metrics.get(VIOLATIONS))
                 policy, lead, collecting = trials.departed(policy, earlier, self._most_share(), crossing)
@@ -177,13 +175,11 @@ class Looping(Transfer):
         return ReplayedWorld(plant, horizon, members[0], rng, True), ReplayedWorld(plant, horizon, members[1], rng)
 
     def _solved(self, world: World, plant: Plant, trials: Trials, rng: np.random.Generator) -> LoopPolicy:
-        loop, steps, layout = self.loop, trials.usual.steps, self.loop.task.layout
+        loop, steps = self.loop, trials.usual.steps
         if self.unit is None:
             self.unit = trials.unit() if loop.controlled and loop.table is None else trials.baseline.unit
         spread = float(np.hypot(steps.rewards.std(), 0.1 * steps.rewards.mean())) or 1.0
-        usual = plant.model.moves.usual * ~layout.discrete
-        blur = _MARGIN * np.hypot(_BLUR * steps.states[:, : len(layout)].std(0) * (usual > 0), usual)
-        training = TrainingLoop(world, loop, self.unit, _PENALTY * spread, blur, _EFFORT * spread)
+        training = TrainingLoop(world, loop, self.unit, _PENALTY * spread, plant.margin, _EFFORT * spread)
         if self.solver.policy is None and not isinstance(world, ReplayedWorld):
             self.solver.steps = self.cheap.budget
         return LoopPolicy(

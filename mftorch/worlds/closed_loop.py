@@ -11,6 +11,7 @@ from mftorch.tasks.system import by_episode
 from mftorch.worlds.world import Moves, World
 
 Act = Callable[[np.ndarray, np.ndarray], np.ndarray]  # numbered lanes and their views, to encoded actions
+_DISTANCES = 2.0, 1.5, 1.0, 0.5, 0.0  # from the limits, in margins
 
 
 @dataclass
@@ -54,14 +55,13 @@ class ClosedLoop(World):
 class TrainingLoop(ClosedLoop):
     """It takes the solver's actions. Around a controller a continuous one is a correction, in multiples of `unit`.
 
-    A step outside the limits costs `penalty`. The limits are tried on a state that is blurred by `blur` (D,), so the
-    cost rises smoothly toward them and the policy keeps a margin. A whole correction costs `effort`, so that the
-    policy leaves the controller alone wherever nothing is to be gained.
+    A step outside the limits costs `penalty`, and the cost begins to rise at twice the `margin` (D,) from them. A whole
+    correction costs `effort`, so that the policy leaves the controller alone wherever nothing is to be gained.
     """
 
     unit: np.ndarray
     penalty: float
-    blur: np.ndarray
+    margin: np.ndarray
     effort: float
 
     def step(self, lanes: np.ndarray, states: np.ndarray, actions: np.ndarray, rng: np.random.Generator) -> Moves:
@@ -73,8 +73,18 @@ class TrainingLoop(ClosedLoop):
             )
         moves = super().step(lanes, states, actions, rng)
         if loop.safe is not None:
-            reached = moves.next_states[:, : loop.columns]
-            costs += self.penalty * loop.crossed(
-                loop.task.layout.moved(reached, self.blur * rng.normal(size=reached.shape))
-            )
+            costs += self.penalty * self._nearness(moves.next_states[:, : loop.columns], rng)
         return moves._replace(rewards=moves.rewards - costs)
+
+    def _nearness(self, states: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """(N,) from 0 to 1."""
+        rows, count, margin = (
+            np.arange(len(states)),
+            np.zeros(len(states)),
+            self.margin * rng.choice([-1, 1], len(self.margin)),
+        )
+        for distance in _DISTANCES:
+            count[rows := rows[self.loop.near(states[rows], distance * margin)]] += 1
+            if not len(rows):
+                break
+        return (count / len(_DISTANCES)) ** 2
