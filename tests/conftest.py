@@ -40,3 +40,15 @@ def follow(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
     return lambda page: manual.follow(page, monkeypatch, capsys)
+
+
+@pytest.fixture
+def quick_loops(monkeypatch):
+    """A task with a controller, limits or a history gets short solves and a briefly trained model."""
+    from mftorch.models import neural_linear
+    from mftorch.solvers import departure
+    from mftorch.transfer import looping
+
+    monkeypatch.setattr(neural_linear, "MOST_UPDATES", 150)
+    monkeypatch.setattr(departure, "_STEPS", 2000)
+    monkeypatch.setattr(looping, "_MODEL_STEPS", dict.fromkeys(looping._MODEL_STEPS, 50_000))

@@ -20,19 +20,20 @@ class Posterior(NamedTuple):
 
 
 def posterior(
-    features: np.ndarray, outputs: np.ndarray, groups: np.ndarray, least: np.ndarray, robust: bool
+    features: np.ndarray, outputs: np.ndarray, groups: np.ndarray, least: np.ndarray, robust: bool, finest: float = 0.0
 ) -> Posterior:
     """The weights have independent priors around 0. Those of one of the (P,) `groups` share a variance, which is
     fitted by the evidence (MacKay, 1992) but stays above `least` (P,).
 
-    Errors that persist from row to row carry less information, and the noise is widened by that factor.
+    Errors that persist from row to row carry less information, and the noise is widened by that factor. Its
+    standard deviation is at least `finest`.
     """
     if not (size := float(np.sqrt(np.square(outputs).sum() / max(len(outputs), 1)))):
         return Posterior(np.zeros(len(least)), np.diag(np.sqrt(least)), 0.0)
     energy = np.bincount(groups, np.square(features).mean(0))[groups]
     variances, errors, fitted = np.maximum(size**2 / (energy + 1e-12 * size**2 + 1e-300), least), outputs, 0.0
     for _ in range(_ITERATIONS):
-        weights, noise = _weights(errors, robust, _FINEST * size)
+        weights, noise = _weights(errors, robust, max(finest, _FINEST * size))
         noise *= len(outputs) / max(len(outputs) - fitted, 1)
         left = errors * np.sqrt(weights)
         persistence = np.clip(left[1:] @ left[:-1] / (left @ left + 1e-300), 0, _MOST_PERSISTENCE) * bool(fitted)

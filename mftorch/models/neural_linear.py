@@ -69,6 +69,14 @@ class NeuralLinear:
         self.level, self.size = hidden.mean(0), np.hypot(hidden.std(0), 0.1 * hidden.std(0).mean() + 1e-12)
         none = np.zeros((0, _WIDTH + inputs.shape[1] + 1, outputs.shape[1]))
         self.heads = none if sources is None else self._heads(self.features(inputs), outputs, sources)
+        # An output without noise would let a few rows chase the network's own small errors, at any cost elsewhere.
+        self.finest = np.zeros(outputs.shape[1])
+        if sources is not None and not robust:
+            self.finest = (outputs - self.expected(inputs, sources)).std(0)
+
+    def expected(self, inputs: np.ndarray, sources: np.ndarray) -> np.ndarray:
+        """(N, B) the outputs by each row's own source."""
+        return (self.features(inputs) @ self.heads)[sources, np.arange(len(inputs))]
 
     def features(self, inputs: np.ndarray) -> np.ndarray:
         """(N, P) the network's, the standardised inputs, and a constant."""
@@ -90,7 +98,7 @@ class NeuralLinear:
             least = ((_LEAST_DOUBT if count else _BLIND_DOUBT) * self.usual[column]) ** 2 / np.bincount(groups)[groups]
             least[: len(guesses)] = _LEAST_SCALE_DOUBT**2 * (self.usual[column] > 0)
             gaps = outputs[:, column] - features @ usual[:, column]
-            found.append(posterior(features @ basis, gaps, groups, least, self.robust))
+            found.append(posterior(features @ basis, gaps, groups, least, self.robust, self.finest[column]))
         mean = usual + np.stack([basis @ one.mean for basis, one in zip(bases, found, strict=True)], 1)
         roots = np.stack([basis @ one.root for basis, one in zip(bases, found, strict=True)])
         moving = (outputs != 0).sum(0) > len(outputs) / 2

@@ -18,6 +18,7 @@ from mftorch.models.neural_linear import LastLayer, NeuralLinear
 from mftorch.models.scaling import Scaling
 from mftorch.models.termination import Termination
 
+_PRESENT, _PAST, ACTIONS = range(3)
 _RATES = 1 / np.array([4.0, 12.0, 36.0])[:, None]  # of the moving averages that reach beyond the lags
 _ALIKE = 0.5  # the least correlation of the sources' rewards with the real ones
 _MARGIN = 0.05  # of a state's spread
@@ -57,9 +58,11 @@ class Regressors:
 
     @property
     def groups(self) -> np.ndarray:
-        """(F,) 0 for the inputs that tell of the present state, 1 for those of earlier ones, and 2 for the actions."""
-        slot = np.r_[np.ones(self.scaling.width, int), np.full(len(self.usual), 2), 1]
-        return np.r_[slot[:-1] // 2 * 2, np.tile(slot, self.lags + len(_RATES))]
+        """(F,) what each input tells of."""
+        width, actions = self.scaling.width, [ACTIONS] * len(self.usual)
+        return np.array(
+            [_PRESENT] * width + actions + ([_PAST] * width + actions + [_PAST]) * (self.lags + len(_RATES))
+        )
 
     def paying(self, inputs: np.ndarray, next_states: np.ndarray) -> np.ndarray:
         """The inputs of a reward: the step, and the action before it."""
@@ -99,7 +102,7 @@ class PlantModel:
         self.regressors: Regressors = (
             like.regressors if like else Regressors(Scaling.of(layout, steps.states), actions, usual, lags)
         )
-        inputs, changes = self.regressors.of(steps), self._changes(steps)
+        inputs, changes = self.regressors.of(steps), self.changes(steps)
         self.moves = NeuralLinear(inputs, changes, numbers, True, rng, device)
         self.rewards: NeuralLinear | None = like.rewards if like and like.pays_like(real) else None
         if pay is None and self.rewards is None:
@@ -109,14 +112,13 @@ class PlantModel:
             self.rewards = NeuralLinear(paying, steps.rewards[rows, None], own, False, rng, device)
         self.cheap = Recorded(steps[:0], changes[:0])
         if numbers is not None:
-            expected = (self.moves.features(inputs) @ self.moves.heads)[numbers, np.arange(len(steps))]
-            self.cheap = Recorded(steps, changes - expected)
+            self.cheap = Recorded(steps, changes - self.moves.expected(inputs, numbers))
 
     def fitted(self, real: Samples) -> "Plant":
         """What these real steps, which may be none, make of the model."""
         if not len(real):
             real = self.cheap.episodes[:0]
-        inputs, changes, rows, paid = self.regressors.of(real), self._changes(real), _ordinary(real), None
+        inputs, changes, rows, paid = self.regressors.of(real), self.changes(real), _ordinary(real), None
         moves = self.moves.adapted(inputs, changes, self.regressors.groups)
         if self.rewards is not None:
             paying = self.regressors.paying(inputs, real.next_states)[rows]
@@ -141,7 +143,7 @@ class PlantModel:
         expected = features @ self.rewards.heads.mean(0)[:, 0]
         return bool(expected.std() and np.corrcoef(expected, real.rewards)[0, 1] > _ALIKE)
 
-    def _changes(self, steps: Samples) -> np.ndarray:
+    def changes(self, steps: Samples) -> np.ndarray:
         return self.layout.difference(steps.next_states, steps.states)
 
 
@@ -156,6 +158,7 @@ class Plant:
             np.maximum(steps.states, steps.next_states).max(0),
         )
         self.bounds, self.endings = (low - _BEYOND * (high - low), high + _BEYOND * (high - low)), None
+        self.most_paid = steps.rewards.max()  # a policy would seek out every place where the model overshoots
         # To keep from a limit: about one usual step, by which an extrapolation can easily be off.
         usual = model.moves.usual * ~model.layout.discrete
         self.margin = np.hypot(_MARGIN * steps.states.std(0) * (usual > 0), usual)
@@ -178,7 +181,7 @@ class Plant:
         steps = Samples.independent(states, actions, np.zeros(len(states)), reached, np.zeros(len(states)))
         if model.rewards is not None:
             features = model.rewards.features(model.regressors.paying(inputs, reached))
-            steps = replace(steps, rewards=(features * layers[1][..., 0]).sum(1))
+            steps = replace(steps, rewards=(features * layers[1][..., 0]).sum(1).clip(max=self.most_paid))
         if self.endings is not None:
             steps = self.endings.settled(replace(steps, next_states=states), steps.rewards, reached)
         return steps if model.pay is None else model.pay(steps)

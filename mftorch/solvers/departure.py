@@ -21,7 +21,7 @@ MEMBERS = 16  # draws of the model
 _EPISODES, _STEPS = 128, 16_000
 _SHARES = 0.25, 0.5, 0.75, 1.0
 _SURE = 1.645  # standard deviations, for a 90% interval
-# A bad episode is one of the worst fiftieth. Its loss is a share of what the controller gains over standing still.
+# A bad episode is one of the worst fiftieth. Its loss is a share of the baseline's `gap`.
 _BAD, _TOLERATED = 0.02, 0.05
 _TOLERATED_IN_USE = 0.15  # a policy that is better on average may well lose where the controller is lucky
 TRAINING_NOISE, _TRAINING_LOSS = 0.25, 0.1  # the solver's first noise in units, and what it may lose on average
@@ -69,10 +69,13 @@ class Trials:
 
     @cached_property
     def gap(self) -> float:
-        """What the baseline gains over holding its usual action."""
+        """The scale of a loss: what the baseline gains over holding its usual action. For a poor one that is nothing,
+        so it is at least what the baseline falls short of being paid its best reward at every step."""
         usual = np.median(self.loop.values(self.usual.steps.actions), 0)
         still = self._played(lambda lanes, views: self.loop.sent(views, np.tile(usual, (len(lanes), 1))))
-        return max(float(np.median(self.usual.scores - still.scores)), float(self.usual.scores.std()))
+        steps, scores = self.usual.steps, self.usual.scores
+        ideal = self.loop.task.scores(replace(steps, rewards=np.full(len(steps), np.quantile(steps.rewards, 0.95))))
+        return float(max(np.median(scores - still.scores), np.median(ideal - scores), scores.std()))
 
     def lead(self, outcome: Outcome) -> Interval:
         """Over the baseline. The interval covers the spread among the model's draws and the luck of the episodes."""

@@ -4,6 +4,7 @@ from dataclasses import dataclass, fields
 from typing import Any
 
 import numpy as np
+from scipy.special import ndtri
 
 from mftorch.data.arrays import beside, namespace
 from mftorch.errors import InputError
@@ -59,8 +60,12 @@ class LoopPolicy:
         return xp.where(allowed, values, beside(views, -np.inf))
 
     def scaled(self, noise: Any, size: Any) -> Any:
-        """(N, K) standard normal noise, without its tails, at this size in units."""
-        return beside(noise, size * self.unit) * noise.clip(-2, 2)
+        """(N, K) standard normal noise, without its tails, at this size in units. A listed action is moved by up to a
+        unit, with twice the `size` as the chance."""
+        if self.loop.table is None:
+            return beside(noise, size * self.unit) * noise.clip(-2, 2)
+        least = -ndtri(np.clip(size, 1e-12, 0.5))
+        return beside(noise, self.unit / 2) * noise.clip(-2, 2) * (abs(noise) > beside(noise, least))
 
     def __call__(self, states: np.ndarray) -> np.ndarray:
         """The continuous actions, or the listed ones' values, for states that come without their past."""

@@ -151,12 +151,12 @@ class CheapEpisodes:
     def _unit(self, values: np.ndarray) -> np.ndarray:
         loop = self.loop
         if loop.table is not None:
-            return 1.5 * loop.spacing
+            return loop.spacing
         if not loop.controlled:
             return (loop.high - loop.low) / 2
         # A controller that hardly moves is measured by its distance from the nearer bound.
         room = np.minimum(values.mean(0) - loop.low, loop.high - values.mean(0))
-        unit = np.maximum(_SPREADS * values.std(0), room / 4)
+        unit = np.maximum(_SPREADS * values.std(0), room / 2)
         return np.where(unit > 0, np.minimum(unit, loop.high - loop.low), (loop.high - loop.low) / 10 + 1e-300)
 
     @property
@@ -168,7 +168,9 @@ class CheapEpisodes:
         loop, steps = self.loop, int(share * self._steps)
         plain = self._sampled(low, LoopPolicy(loop, np.zeros(loop.size)), 0.0, steps // 20, rng)
         unit = (
-            self._unit(loop.values(plain.actions)) if loop.controlled and loop.table is None else loop.high - loop.low
+            self._unit(loop.values(plain.actions))
+            if loop.controlled and loop.table is None
+            else (loop.high - loop.low) * (1 + (loop.table is not None))
         )
         noisy = self._sampled(low, LoopPolicy(loop, unit), _WIDEST, steps - len(plain), rng)
         return Samples.join([plain, _until_astray(noisy, plain, loop.task.layout) if loop.controlled else noisy])

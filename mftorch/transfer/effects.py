@@ -1,8 +1,9 @@
 """Whether a model of the plant knows what the actions do.
 
 Under a controller the action follows from the observations, so a model can fit every real step and still credit the
-actions with what their causes did. Its posterior does not show that. So the model is believed only if its effects are
-those of the cheap data, or if it foresees what real departures from the controller did in episodes that it never saw.
+actions with what their causes did. Its posterior does not show that. So the model is believed in two cases only.
+Either its effects are those of the cheap data, and the real steps would have shown it if they were reversed. Or it
+foresees what real departures from the controller did, in episodes that it never saw.
 """
 
 from dataclasses import replace
@@ -10,28 +11,51 @@ from dataclasses import replace
 import numpy as np
 
 from mftorch.data.samples import Samples
-from mftorch.models.plant import Plant
+from mftorch.models.plant import ACTIONS, Plant
 from mftorch.tasks.loop import Loop
 
 _ALIKE = 0.8  # the least cosine between two models' effects
+_DECISIVE = 5.0  # the logarithm of a Bayes factor
 _HELD = 12  # steps
 _LEAST_SLOPE, _SURE = 0.5, 2.0  # of the real effects on the foreseen ones; standard errors
 
 
 def knows_effects(plant: Plant, loop: Loop, rng: np.random.Generator) -> bool:
+    usual = plant.model.moves.usual
+    weights = (usual > 0) / (1.5 * np.median(np.abs(plant.real.disturbances), 0) + 0.01 * usual + 1e-300)
+    return _bears_out_cheap_data(plant, weights, rng) or _foresees_departures(plant, loop, weights)
+
+
+def _bears_out_cheap_data(plant: Plant, weights: np.ndarray, rng: np.random.Generator) -> bool:
+    """`weights` (D,) bring each column's change to the size of its noise."""
     real, model = plant.real.episodes, plant.model
-    noise = 1.5 * np.median(np.abs(plant.real.disturbances), 0)
-    weights = (model.moves.usual > 0) / (noise + 0.01 * model.moves.usual + 1e-300)
-    features = model.features(real)
-    if len(model.moves.heads):
-        # Actions that are held for a while have much the same effect whatever the delay.
-        first, second = (real.actions[rng.permutation(len(real))[np.arange(len(real)) // _HELD]] for _ in range(2))
-        shifted = model.features(replace(real, actions=first)) - model.features(replace(real, actions=second))
-        ours, theirs = ((shifted @ layer * weights).ravel() for layer in (plant.moves.mean, model.moves.heads.mean(0)))
-        if ours @ theirs > _ALIKE * np.linalg.norm(ours) * np.linalg.norm(theirs):
-            return True
-    if (halves := real.episode % 2 == 1).sum() == 0:
+    if not len(model.moves.heads):
         return False
+    moves, regressors, inputs = model.moves, model.regressors, model.regressors.of(real)
+    # Actions that are held for a while have much the same effect whatever the delay.
+    held = [rng.choice(model.cheap.episodes.actions, len(real))[np.arange(len(real)) // _HELD] for _ in range(2)]
+    probes = [regressors.of(replace(real, actions=actions)) for actions in held]
+
+    def mirrored(rows: np.ndarray) -> np.ndarray:
+        return np.where(regressors.groups == ACTIONS, 2 * inputs.mean(0) - rows, rows)
+
+    def effects(layer: np.ndarray, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        found = ((moves.features(first) - moves.features(second)) @ layer * weights).ravel()
+        return found / (np.linalg.norm(found) + 1e-300)
+
+    if (ours := effects(plant.moves.mean, *probes)) @ effects(moves.heads.mean(0), *probes) < _ALIKE:
+        return False
+    # Had the sources been reversed, the real steps must have fitted far worse, or else have overruled them.
+    other = moves.adapted(mirrored(inputs), model.changes(real), regressors.groups)
+    overruled = ours @ effects(other.mean, *map(mirrored, probes)) > _ALIKE
+    return bool(overruled or plant.moves.evidence - other.evidence > _DECISIVE)
+
+
+def _foresees_departures(plant: Plant, loop: Loop, weights: np.ndarray) -> bool:
+    real, model = plant.real.episodes, plant.model
+    if not (halves := real.episode % 2 == 1).any():
+        return False
+    features = model.features(real)
     departed = features - model.features(replace(real, actions=_controlled(real, loop)))
     foreseen, errors = np.zeros((2, *plant.real.disturbances.shape))
     for rows in (halves, ~halves):
