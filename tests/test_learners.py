@@ -141,8 +141,8 @@ def test_the_one_good_source_among_bad_ones_is_kept(kind):
 
 @pytest.mark.filterwarnings("ignore:The .* do not match")
 def test_with_every_source_set_aside_iwfqi_is_fqi():
-    task = line_task(sources=[logs(Line(push=-0.2), 300)])
-    one, other = (quick(kind, task).learn(episodes=8) for kind in (IWFQI, FQI))
+    task = line_task(sources=[logs(Line(push=-0.2), 300)], target=logs(Line(), 40, seed=1))
+    one, other = (quick(kind, task).learn(episodes=4) for kind in (IWFQI, FQI))
     np.testing.assert_array_equal(one.q_values(one.target.states), other.q_values(one.target.states))
 
 

@@ -30,6 +30,7 @@ class IWFQI(FQI):
     name = "iwfqi"
     Settings = IWFQISettings
     counter_class = WeighingCounter
+    starts_from_cheap_data = True
 
     def __init__(self, *arguments: Any, **options: Any):
         super().__init__(*arguments, **options)
@@ -67,8 +68,3 @@ class IWFQI(FQI):
     @property
     def has_cheap_data(self) -> bool:
         return bool(sources_of(self.task))
-
-    @property
-    def starts_from_cheap_data(self) -> bool:  # type: ignore[override]
-        """A fit to a fixed batch of sources gains more from a first round of uniform actions."""
-        return self.solver.plays or (self.task.state_map is not None and not self.task.sources)
