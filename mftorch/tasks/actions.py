@@ -50,6 +50,11 @@ class ActionCodec(ABC):
     @abstractmethod
     def encode(self, actions: Any) -> np.ndarray: ...
 
+    def nearest(self, actions: Any) -> tuple[np.ndarray, np.ndarray]:
+        """As `encode`, but an action may lie between the levels of a grid. Also (N, K) how far it is above its own."""
+        encoded = self.encode(actions)
+        return encoded, np.zeros((len(encoded), self.size))
+
     @abstractmethod
     def coordinates(self, actions: np.ndarray) -> np.ndarray:
         """(N, K) the encoded actions as a model's inputs."""
@@ -123,15 +128,30 @@ class ListedActions(ActionCodec):
 
     def encode(self, actions: Any) -> np.ndarray:
         """(N,) the index of each action, which must be one of `values`."""
+        index, gaps = self.nearest(actions)
+        self._refuse(actions, gaps.any(1), f"one of the task's actions ({self})")
+        return index
+
+    def nearest(self, actions: Any) -> tuple[np.ndarray, np.ndarray]:
         from scipy.spatial import KDTree  # slow to import, and only logs need it
 
-        given = self._rows(actions)
-        distance, index = KDTree(self._table).query(given)
-        wrong = distance > (1e-5 * np.abs(self._table).max() if isinstance(self.space, spaces.Box) else 0)
+        given, space = self._rows(actions), self.space
+        index = KDTree(self._table).query(given)[1]
+        gaps = given - self._table[index]
+        if not isinstance(space, spaces.Box):
+            self._refuse(actions, gaps.any(1), f"one of the task's actions ({self})")
+            return index, gaps
+        slack = 1e-5 * np.abs(self._table).max(0)
+        gaps[np.abs(gaps) <= slack] = 0
+        outside = (given < space.low.ravel() - slack) | (given > space.high.ravel() + slack)
+        outside |= (given != given.round()) & np.issubdtype(space.dtype, np.integer)
+        self._refuse(actions, (outside & (gaps != 0)).any(1), f"within the action space, {space}")
+        return index, gaps
+
+    def _refuse(self, actions: Any, wrong: Any, what: str) -> None:
         if wrong.any():
-            value = ", ".join(f"{v:g}" for v in given[wrong][0])
-            raise InputError(f"The action {value} in row {wrong.argmax()} is not one of the task's actions ({self}).")
-        return index
+            value = ", ".join(f"{v:g}" for v in self._rows(actions)[wrong][0])
+            raise InputError(f"The action {value} in row {wrong.argmax()} is not {what}.")
 
     def coordinates(self, actions: np.ndarray) -> np.ndarray:
         return self._places[actions]

@@ -1,24 +1,39 @@
 """Bringing users' transitions and environments into a task's spaces."""
 
+import warnings
+from dataclasses import replace
+
 import numpy as np
 from gymnasium import Space, spaces
 
+from mftorch.data.layout import Layout
 from mftorch.data.samples import Samples
 from mftorch.data.table_file import column_key
 from mftorch.data.transitions import Transitions, numbers
-from mftorch.errors import InputError
+from mftorch.errors import InputError, MftorchWarning
+from mftorch.estimators.rounding import gap_effects
+from mftorch.models.scaling import Scaling
 from mftorch.tasks.actions import ActionCodec
 from mftorch.tasks.observations import ObservationCodec
+from mftorch.tasks.reward import KnownReward
+
+_MOST_COLUMNS = 200  # of a state whose outcomes are adjusted
 
 
-def encode_transitions(given: Transitions, observations: ObservationCodec, actions: ActionCodec, role: str) -> Samples:
+def encode_transitions(
+    given: Transitions,
+    observations: ObservationCodec,
+    actions: ActionCodec,
+    role: str,
+    reward: KnownReward | None = None,
+) -> Samples:
     if not isinstance(given, Transitions):
         raise InputError(f"{role} must be a mftorch.Transitions, not {type(given).__name__}.")
     if not len(given):
         return Samples.empty(len(observations.layout))
     try:
         states, next_states = (_states(given, x, observations) for x in (given.observations, given.next_observations))
-        taken = actions.encode(given.actions)
+        taken, gaps = actions.nearest(given.actions)
         behaviour = None if actions.continuous else _behaviour(given, taken, len(actions))
     except InputError as error:
         raise InputError(f"{role}: {error}") from None
@@ -28,7 +43,30 @@ def encode_transitions(given: Transitions, observations: ObservationCodec, actio
         labels = np.asarray(given.episode)
         last[:-1] |= labels[:-1] != labels[1:]
     last[-1] = True
-    return Samples(states, taken, given.rewards.copy(), next_states, given.terminated.astype(float), last, behaviour)
+    steps = Samples(states, taken, given.rewards.copy(), next_states, given.terminated.astype(float), last, behaviour)
+    if not len(moved := np.flatnonzero(gaps.any(1))):
+        return steps
+    distances = np.abs(gaps[moved]).max(1)
+    message = (
+        f"{role}: {len(moved):,} of {len(steps):,} actions are off the grid, and were moved to the nearest level: by "
+        f"{distances.mean():.3g} on average, and by {distances.max():.3g} at most. Their outcomes were adjusted as far "
+        "as the logs show how. With a Box as the action_space, leaving out action_levels keeps them exact."
+    )
+    warnings.warn(message, MftorchWarning, 4)
+    steps = _at_their_levels(steps, gaps, observations.layout, actions)
+    if reward is not None:
+        steps.rewards[moved] = reward(steps[moved]).rewards
+    return steps
+
+
+def _at_their_levels(steps: Samples, gaps: np.ndarray, layout: Layout, actions: ActionCodec) -> Samples:
+    """What the levels would have led to. Otherwise a model credits a controller's fine work to the system itself."""
+    if len(layout) > _MOST_COLUMNS:
+        return steps
+    states = Scaling.of(replace(layout, discrete=np.zeros(len(layout), bool)), steps.states)(steps.states)
+    effects = gap_effects(states, actions.coordinates(steps.actions), gaps, steps.outcomes(layout))
+    next_states = layout.moved(steps.next_states, -effects[:, 2:] * ~layout.discrete)
+    return replace(steps, rewards=steps.rewards - effects[:, 0], next_states=next_states)
 
 
 def _states(given: Transitions, values: object, codec: ObservationCodec) -> np.ndarray:
