@@ -59,6 +59,7 @@ class LearnerSettings(Options):
 @dataclass
 class SolvingSettings(LearnerSettings):
     solver: str | None = None  # None chooses one of SOLVERS by the task and the cheap budget
+    follow_changes: bool = True  # once the real system has changed, fit only the steps since
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -12,6 +12,7 @@ import numpy as np
 
 from mftorch.data.samples import Samples
 from mftorch.learners.base import Learner
+from mftorch.learners.changes import SINCE
 from mftorch.solvers.playing import Playing
 from mftorch.solvers.solver import Trained
 from mftorch.transfer.pairing import INCREDIBLE
@@ -53,7 +54,9 @@ class Promotion:
     def __init__(self, learner: Learner):
         self.learner, history = learner, learner.history
         self.earlier: dict[int, Trained] = {}
-        if not history or (promise := Score.read(history[-1], PROMISE)) is None:
+        # Promises and payments from before a change of the real system say nothing of it.
+        self.rounds = [index for index, row in enumerate(history) if row.get(SINCE, 0) == learner.experience.start]
+        if len(history) - 1 not in self.rounds or (promise := Score.read(history[-1], PROMISE)) is None:
             return
         self.earlier = {int(history[-1][IN_USE]): learner.values, len(history) - 1: learner.hopes or learner.values}
         if len(episodes := _whole(learner.collected, int(history[-1][_LONGEST]))):
@@ -81,7 +84,7 @@ class Promotion:
         rounds: list[dict[str, Any]] = [*learner.history, learner.metrics]
         promise, worths = score(new), {}
         # A promise that no real step went into says nothing of those that a corrected model makes.
-        recent = [index for index in range(number)[-_REMEMBERED:] if rounds[index]["budget/target_samples"]]
+        recent = [index for index in self.rounds[-_REMEMBERED:] if rounds[index]["budget/target_samples"]]
         shortfall = max([0.0, *(-rounds[index + 1].get(SURPRISE, 0.0) for index in recent)])
         for index, policy in self.earlier.items():
             if policy is not new and (paid := Score.read(rounds[index + 1], PAID)) is not None:

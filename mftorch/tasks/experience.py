@@ -28,6 +28,8 @@ class Experience:
     def __init__(self, columns: int, actions: ActionCodec):
         self._held, self._actions = Samples.empty(columns), actions
         self._new: list[Step] = []
+        self.changes: list[int] = []  # the rows from which the system was found to be another
+        self.hidden = 0  # the rows that the fit under way must not see
         self.after_step: Callable[[], object] | None = None
         self.journal: Journal | None = None
         self.evaluation_journal: Journal | None = None
@@ -95,6 +97,15 @@ class Experience:
 
     def __len__(self) -> int:
         return len(self._held) + len(self._new)
+
+    @property
+    def start(self) -> int:
+        """The first row of the system as it is now."""
+        return self.changes[-1] if self.changes else 0
+
+    @property
+    def visible(self) -> Samples:
+        return self.samples[self.hidden :] if self.hidden else self.samples
 
     @property
     def samples(self) -> Samples:

@@ -92,12 +92,14 @@ class Counter(Transfer):
         """
         self.prepare()
         history, experience = self.learner.history, self.learner.experience
-        held, due = len(experience), int(history[-1]["budget/target_samples"]) if history else 0
+        start, fitted = experience.start, int(history[-1]["budget/target_samples"]) if history else 0
+        held, due = len(experience) - start, max(fitted - start, 0)
         if self._legal.size + sum(len(witness.tally) for witness in self.witnesses) <= _MOST_REFITTED_ENTRIES:
             while (later := due + max(_LEAST_STEPS, int(_REFIT_GROWTH * due))) <= held:
                 due = later
-        solution = self._solution if self._solution and due == self._solved else self._adopt(experience.since(0)[:due])
-        self._since_fit += self.rows(experience.since(due + len(self._since_fit))).pairs.tolist()
+        current = self._solution if due == self._solved else None
+        solution = current or self._adopt(experience.since(start)[:due])
+        self._since_fit += self.rows(experience.since(start + due + len(self._since_fit))).pairs.tolist()
         rows, tries = self.labels.numbers(states), solution.posterior.real.tries.reshape(self._legal.shape)
 
         def left(steps: int, rows: np.ndarray | slice) -> np.ndarray:
