@@ -256,6 +256,7 @@ class _Run:
             ),
             "shares": under("weights/share/"),
             "set_aside": list(learner.set_aside),
+            "changes": learner.changes,
             "control_variate": under("control_variate/"),
             "seconds": time.perf_counter() - self.started,
         }

@@ -3,6 +3,7 @@
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import asdict, fields
 from os import PathLike
 from typing import Any, ClassVar, Self
@@ -298,6 +299,10 @@ class Learner(ABC):
     def notice_deadline(self) -> None:
         """Look for a column that tells when episodes are cut."""
 
+    def fitting(self) -> AbstractContextManager[None]:
+        """The context of each update."""
+        return nullcontext()
+
     def low_policy(self) -> tuple[Trained, Domain] | None:
         """Behind a state map: a policy for the simulator's own states, and their domain."""
         return None
@@ -313,14 +318,19 @@ class Learner(ABC):
 
     @property
     def target(self) -> Samples:
-        """Every high-fidelity sample held."""
-        return self.experience.samples
+        """Every high-fidelity sample held or, during an update, those since the last of the `changes`."""
+        return self.experience.visible
+
+    @property
+    def changes(self) -> list[int]:
+        """For each change of the real system that was found, the number of samples before it."""
+        return list(self.experience.changes)
 
     @property
     def collected(self) -> Samples:
         """The steps that the learner has played since the last fit."""
         played = self.ledger.high_steps - self._fitted("high_steps")
-        return self.target[max(self._fitted("target_samples"), len(self.target) - played) :]
+        return self.experience.samples[max(self._fitted("target_samples"), len(self.experience) - played) :]
 
     @property
     def parameters(self) -> dict[str, Estimate]:
@@ -374,7 +384,8 @@ class Learner(ABC):
             self.task.reward.check(self.target)
         with torch.inference_mode(False):
             self.notice_deadline()
-            self.values = self.update(np.random.default_rng([self.seed, _UPDATE, len(self.history)]))
+            with self.fitting():
+                self.values = self.update(np.random.default_rng([self.seed, _UPDATE, len(self.history)]))
             guard_logs(self)
         if self.task.loop is not None and not isinstance(self.values, LoopPolicy):
             self.values = None

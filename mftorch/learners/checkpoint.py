@@ -72,7 +72,8 @@ def save(learner: Learner, path: str | PathLike[str]) -> None:
         "usable": learner.domain.usable,
         "masks": task.masks.state_dict() if task.masks else None,
         "set_aside": learner.set_aside,
-        "target": learner.target.arrays(),
+        "target": learner.experience.samples.arrays(),
+        "changes": learner.changes,
         "ledger": asdict(learner.ledger),
         "history": learner.history,
         "state": learner.state_dict(),
@@ -235,6 +236,7 @@ def _restore(learner: Learner, content: dict[str, Any], path: Path) -> None:
         task.masks.load_state_dict(content["masks"])
     learner.experience = Experience(len(task.layout), task.actions)
     learner.experience.extend(Samples.from_tensors(content["target"]))
+    learner.experience.changes = content.get("changes", [])
     learner.ledger, learner.history = Ledger(**content["ledger"]), content["history"]
     learner.set_aside = content.get("set_aside", [])
     learner.load_state_dict(content["state"])

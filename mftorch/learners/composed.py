@@ -1,6 +1,7 @@
 """A learner that holds a transfer and a solver. FQI, IW-FQI, MC, MFMC and the baselines are such."""
 
 import warnings
+from contextlib import AbstractContextManager
 from functools import cached_property
 from typing import Any, ClassVar
 
@@ -9,6 +10,7 @@ import numpy as np
 from mftorch.data.samples import Samples
 from mftorch.errors import InputError, MftorchWarning
 from mftorch.learners.base import Learner
+from mftorch.learners.changes import since_last_change
 from mftorch.learners.promotion import Promotion, Score
 from mftorch.solvers.choice import SOLVERS, Choice, choose
 from mftorch.solvers.grid import GridSolver
@@ -134,6 +136,9 @@ class Composed(Learner):
         if own := [hook.__name__ for hook in hooks if not hook.__module__.startswith("mftorch.")]:
             message = f"With controller, safe, history or max_action_change, your {' and '.join(own)} is not used."
             warnings.warn(message, MftorchWarning, 4)
+
+    def fitting(self) -> AbstractContextManager[None]:
+        return since_last_change(self)
 
     def notice_deadline(self) -> None:
         cheap, domain = self.transfer.deadlines(), self.solver.domain

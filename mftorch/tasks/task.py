@@ -176,7 +176,7 @@ class Task:
     def encode(self, transitions: Transitions, role: str = "The transitions") -> Samples:
         if isinstance(transitions, Transitions) and len(transitions) > MAX_ROWS:
             raise InputError(f"{role}: there are {len(transitions):,} rows; the limit is {MAX_ROWS:,}.")
-        return encode_transitions(transitions, self.observations, self.actions, role)
+        return encode_transitions(transitions, self.observations, self.actions, role, self.reward)
 
     def paid(self, steps: Samples) -> Samples:
         """Cheap steps with the known reward, if there is one."""
