@@ -16,6 +16,7 @@ from mftorch.solvers.loop_policy import LoopPolicy
 from mftorch.solvers.operating import Operating
 from mftorch.solvers.shield import Shield
 from mftorch.tasks.loop import Running
+from mftorch.worlds.replayed import ReplayedWorld
 
 pytestmark = [pytest.mark.usefixtures("quick_loops"), pytest.mark.filterwarnings("ignore:.*(Try history|set aside)")]
 
@@ -242,7 +243,11 @@ def test_the_shield_gives_way_to_the_controller_before_a_delayed_overflow():
             return np.full((len(views), 1), 1.4)
 
     policy, rng = Reckless(task.loop, np.ones(1)), np.random.default_rng(1)
-    shielded = Operating(policy, 0, lambda rng: Shield(policy, model, 20, lambda: counted.append(1), rng))
+    shielded = Operating(
+        policy,
+        0,
+        lambda rng: Shield(policy, ReplayedWorld(model, 20, 8, rng), model.margin, lambda: counted.append(1), rng),
+    )
     assert task.high.episodes(Operating(policy), 1, rng).next_states.max() > 8
     assert task.high.episodes(shielded, 1, rng).next_states.max() < 7 and counted
 
@@ -273,6 +278,19 @@ def test_listed_actions_for_a_plant_outside_python(tmp_path):
     score = mean_score(rig, through_onnx(tmp_path / "b.onnx", proportional))
     assert score == mean_score(rig, learner.agent()) and score > 0.85 * calm
     assert np.abs(np.diff(np.reshape(rig.sent, (-1, 20)))).max() <= 0.5
+
+
+def test_on_discrete_states_the_limits_keep_it_from_the_short_way():
+    def roundabout(cell):
+        return 2 if cell % 12 == 11 else 0 if cell >= 12 else 1
+
+    cliff = "CliffWalking-v1"
+    task = mftorch.Task(
+        cliff, cliff, controller=roundabout, safe=lambda cell: not 25 <= cell <= 34, horizon=30, gamma=0.9
+    )
+    learner = mftorch.MFMC(task, low_steps=30_000).learn(episodes=3)
+    assert learner.history[-1]["safety/violations"] == 0
+    assert learner.evaluate(1)[0] in (-17, -15)  # the controller's way, or the middle one; the edge would give -13
 
 
 def test_a_time_limit_that_is_reported_as_an_ending_is_none():

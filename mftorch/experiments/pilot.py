@@ -218,6 +218,8 @@ class _Trial:
             real = real[:: 1 + max(len(real) // _MOST_STEPS, real.states.size // _MOST_NUMBERS)]
             draws = low.sample(real.states.repeat(_DRAWS, 0), real.actions.repeat(_DRAWS, 0), rng)
         elif isinstance(learner, Composed) and self.modelled and isinstance(learner.transfer, Looping):
+            if learner.transfer.worlds.labelled:
+                return None
             draws = learner.transfer.cheap.modelled(low).repeated(real, _DRAWS, rng)
         elif isinstance(learner, Composed) and self.modelled and not learner.history_advice:
             by, draws, _, agrees = pair(low, learner.solver, real, _DRAWS, rng)

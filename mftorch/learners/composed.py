@@ -78,7 +78,7 @@ class Composed(Learner):
         """The update of a task with a controller, limits or a history."""
         policy, self.hopes, promise = transfer.improved(self.target, self.values, rng)
         if promise is not None:
-            promotion.note(Score.of(promise), len(self.history), transfer.cheap.horizon(self.target))
+            promotion.note(Score.of(promise), len(self.history), transfer.worlds.horizon)
         return policy
 
     def collector(self, real: bool = True) -> Policy:

@@ -15,11 +15,11 @@ from mftorch.learners.base import Learner
 from mftorch.learners.changes import SINCE
 from mftorch.solvers.playing import Playing
 from mftorch.solvers.solver import Trained
-from mftorch.transfer.pairing import INCREDIBLE
+from mftorch.transfer.pairing import INCREDIBLE, SURPRISE
 from mftorch.worlds.world import World
 
 PROMISE, PROMISED, PAID, IN_USE = (f"policy/{name}" for name in ("promise", "promised", "paid", "in_use"))
-SURPRISE, _LONGEST = "policy/surprise", "policy/promise_steps"
+_LONGEST = "policy/promise_steps"
 _REMEMBERED = 3  # rounds whose shortfalls count
 _SURE = 2.0  # standard errors, within which a difference is taken for luck
 

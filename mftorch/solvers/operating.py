@@ -14,7 +14,10 @@ class Operating(Stateful):
     """It explores with `dither`. `shield` makes the shield of each episode, and those must then run one at a time."""
 
     def __init__(
-        self, policy: LoopPolicy, dither: float = 0.0, shield: Callable[[np.random.Generator], Shield] | None = None
+        self,
+        policy: LoopPolicy,
+        dither: float = 0.0,
+        shield: Callable[[np.random.Generator], Shield | None] | None = None,
     ):
         self.policy, self.dither, self.make_shield = policy, dither, shield
 

@@ -7,11 +7,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from mftorch.models.plant import Plant
 from mftorch.solvers.loop_policy import LoopPolicy
 from mftorch.tasks.loop import Running
 from mftorch.worlds.closed_loop import ClosedLoop
-from mftorch.worlds.replayed import ReplayedWorld
+from mftorch.worlds.world import World
 
 _DRAWS, _AHEAD = 8, 20  # futures, and their steps
 
@@ -20,11 +19,15 @@ class Shield:
     """For one episode. `intervened` is told whenever an action gives way."""
 
     def __init__(
-        self, policy: LoopPolicy, plant: Plant, horizon: int, intervened: Callable[[], object], rng: np.random.Generator
+        self,
+        policy: LoopPolicy,
+        world: World,
+        margin: np.ndarray,
+        intervened: Callable[[], object],
+        rng: np.random.Generator,
     ):
         self.policy, self.loop, self.intervened, self.rng = policy, policy.loop, intervened, rng
-        self.world, self.regressors = ReplayedWorld(plant, horizon, 4 * _DRAWS, rng), plant.model.regressors
-        self.past, self.age = self.regressors.empty(1), 0
+        self.world, self.margin, self.lanes = world, margin, np.arange(min(world.lanes(_DRAWS), _DRAWS))
 
     def __call__(self, running: Running, view: np.ndarray, proposed: np.ndarray) -> np.ndarray:
         """The `proposed` action, unless its futures leave the limits more often than those of another.
@@ -42,15 +45,14 @@ class Shield:
                     chosen, risk = action, found
         if not np.array_equal(chosen, proposed):
             self.intervened()
-        self.past, self.age = self.regressors.step(self.past, view[:, : loop.columns], chosen)[1], self.age + 1
+        self.world.witness(view[:, : loop.columns], chosen)
         return chosen
 
     def _risk(self, running: Running, view: np.ndarray, first: np.ndarray, then: LoopPolicy, seed: int) -> int:
         """The steps outside the limits or within half a margin of them, in all futures together."""
-        rng, closed, firsts = np.random.default_rng(seed), ClosedLoop(self.world, self.loop), [first.repeat(_DRAWS, 0)]
-        self.world.resume(np.arange(_DRAWS), self.past, self.age, rng)
-        closed.running = running.forked(_DRAWS)
-        steps = closed.played(
-            lambda _, views: firsts.pop() if firsts else then.act(views), view.repeat(_DRAWS, 0), _AHEAD, rng
-        )
-        return int(self.loop.near(steps.next_states[:, : self.loop.columns], self.world.plant.margin / 2).sum())
+        rng, closed, count = np.random.default_rng(seed), ClosedLoop(self.world, self.loop), len(self.lanes)
+        views, firsts, columns = view.repeat(count, 0), [first.repeat(count, 0)], self.loop.columns
+        self.world.reset_to(self.lanes, views[:, :columns], rng)
+        closed.running = running.forked(count)
+        steps = closed.played(lambda _, views: firsts.pop() if firsts else then.act(views), views, _AHEAD, rng)
+        return int(self.loop.near(steps.next_states[:, :columns], self.margin / 2).sum())

@@ -6,7 +6,7 @@ the real ones correct it, and the policy is trained across what they leave open.
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
+from functools import cache, cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,9 +15,8 @@ from mftorch.data.samples import Samples
 from mftorch.errors import InputError
 from mftorch.estimators.intervals import Interval
 from mftorch.models.network import Network
-from mftorch.models.plant import Plant
 from mftorch.solvers.choice import SOLVERS, Choice, choose
-from mftorch.solvers.departure import MEMBERS, TRAINING_NOISE, Trials
+from mftorch.solvers.departure import TRAINING_NOISE, Trials
 from mftorch.solvers.loop_policy import LoopPolicy
 from mftorch.solvers.operating import Operating
 from mftorch.solvers.ppo import PPO
@@ -25,17 +24,16 @@ from mftorch.solvers.shield import Shield
 from mftorch.solvers.solver import Owner, Problem, Solver
 from mftorch.tasks.domain import LoopDomain
 from mftorch.transfer.cheap_episodes import CheapEpisodes
-from mftorch.transfer.effects import knows_effects
 from mftorch.transfer.low_fidelity import LowFidelity
+from mftorch.transfer.pairing import SURPRISE
+from mftorch.transfer.plant_worlds import PlantWorlds
 from mftorch.transfer.transfer import Transfer
 from mftorch.worlds.closed_loop import TrainingLoop
 from mftorch.worlds.replayed import ReplayedWorld
 from mftorch.worlds.world import World
 
-SURPRISE = "policy/surprise"
 SHARE, LEAD, NOISE = "controller/share", "controller/lead", "exploration/noise"
 VIOLATIONS, INTERVENTIONS = "safety/violations", "safety/interventions"
-_TRAINED_MEMBERS = 64
 _FIRST_SHARE, _GROWTH = 0.5, 0.25  # the most that is used of a correction, and what each round of real trials adds
 _PENALTY, _EFFORT = 30.0, 0.02  # of a step's reward's spread
 _MOST_DITHER = 2.0  # times epsilon, in units
@@ -51,6 +49,10 @@ def loop_choice(learner: Owner, lows: list[LowFidelity], solver: str | None, ste
         raise InputError(
             "controller, safe, history and max_action_change need q=network, and one of the solvers "
             f"{', '.join(_MODEL_STEPS)}."
+        )
+    if learner.task.layout.discrete.all() and not lows:
+        raise InputError(
+            "With discrete observations, controller, safe, history and max_action_change need a simulator."
         )
     solver = solver or ("ppo" if domain.actions.continuous else "q_lambda")
     return choose(learner, domain, lows[0].cost if lows else None, solver, steps)
@@ -83,11 +85,10 @@ class Looping(Transfer):
     ):
         kind = CorrectingPPO if solver == PPO.name and cheap.loop.controlled else SOLVERS[solver]
         super().__init__(learner, kind(learner, LoopDomain(learner.task), _MODEL_STEPS[solver], True))
-        self.cheap, self.loop, self.make_plain, self.cautious = cheap, cheap.loop, plain, cautious
+        self.cheap, self.loop, self.cautious = cheap, cheap.loop, cautious
+        self.plain = cache(lambda: plain(cheap.unsolved))
         self.unit: np.ndarray | None = None  # it is fixed at the first solve, since the networks are kept
         self.rows = 0, 0  # of the real steps that the latest fit used
-        self._plant: Plant | None = None
-        self._plain: Transfer | None = None
 
     def prepare(self) -> None:
         self.cheap.prepare()
@@ -101,21 +102,22 @@ class Looping(Transfer):
         target, held = target if self.cautious else target[:0], len(learner.experience)
         learner.metrics |= self._safety()
         cheap.identify(target, rng.spawn(1)[0])
-        self.rows, self._plant = (held - len(target), held), None
+        self.rows = held - len(target), held
+        self.worlds = worlds = PlantWorlds(cheap, target)
         policy = collecting = LoopPolicy(loop, cheap.unit(target) if self.unit is None else self.unit)
-        if (plant := self.plant) is None:
+        if worlds.blank:
             return Improved(policy, replace(policy, dither=0.0 if loop.controlled else _BLIND), None)
-        training, testing = self._worlds(plant, policy, target, rng)
-        trials, least = Trials(testing, policy, cheap.horizon(target), plant.margin, rng), 0.0
-        if doubt := self._doubt(plant, rng):
+        training, testing = worlds.pair(replace(policy, base=self.solver.policy), self.plain, self.cautious, rng)
+        trials, least = Trials(testing, policy, worlds.horizon, worlds.margin, rng), 0.0
+        if doubt := loop.controlled and self.cautious and worlds.doubt(rng):
             learner.metrics[SHARE], least = 0.0, self._least_dither(policy) if len(target) else 0.0
             learner.progress.say(f"{doubt}, so the policy is the controller.")
         else:
-            policy = collecting = self._solved(training, plant, trials, rng)
-            if cheap.follow(policy, rng.spawn(1)[0]) and not cheap.direct:
+            policy = collecting = self._solved(training, trials, rng)
+            if cheap.follow(policy, rng.spawn(1)[0]) and isinstance(training, ReplayedWorld):
                 return self.improved(target, earlier, rng)
             if not loop.controlled:
-                trials = Trials(testing, policy, trials.longest, plant.margin, rng)
+                trials = Trials(testing, policy, worlds.horizon, worlds.margin, rng)
             elif self.cautious:
                 earlier, crossing = None if self._went_badly() else earlier, bool(learner.metrics.get(VIOLATIONS))
                 policy, lead, collecting = trials.departed(policy, earlier, self._most_share(), crossing)
@@ -124,62 +126,29 @@ class Looping(Transfer):
         learner.metrics[NOISE] = collecting.dither * _relative(collecting)
         return Improved(policy, collecting, outcome.scores)
 
-    @property
-    def plant(self) -> Plant | None:
-        """The model as the latest fit left it. It is not saved, since it follows from the steps that are."""
-        if self._plant is None:
-            real = self.cheap.in_episodes(self.learner.experience.samples[slice(*self.rows)])
-            model = self.cheap.model(real)
-            found = [] if model is None else [model.fitted(real)]
-            if len(real):
-                found.append(self.cheap.trained([], real, model).fitted(real))
-            self._plant = max(found, key=lambda plant: plant.moves.evidence, default=None)
-            names, heard = list(self.cheap.sources), bool(found) and self._plant is found[0]
-            paid = heard or bool(model and self._plant and self._plant.model.rewards is model.rewards)
-            self.learner.put_aside(names, np.tile([paid, heard], (len(names), 1)))
-        return self._plant
+    @cached_property
+    def worlds(self) -> PlantWorlds:
+        """As the latest fit left them."""
+        return PlantWorlds(self.cheap, self.learner.experience.samples[slice(*self.rows)])
 
     def collector(self, policy: LoopPolicy, counted: bool) -> Operating:
         """With its noise, and within the limits as far as the model can tell."""
-        if self.loop.safe is None or (plant := self.plant) is None:
-            return Operating(policy, policy.dither)
 
         def intervened() -> None:
             self.learner.ledger.interventions += counted
 
-        horizon = self.cheap.horizon(plant.real.episodes)
-        return Operating(policy, policy.dither, partial(Shield, policy, plant, horizon, intervened))
+        def shield(rng: np.random.Generator) -> Shield | None:
+            world = None if self.loop.safe is None else self.worlds.futures(rng)
+            return None if world is None else Shield(policy, world, self.worlds.margin, intervened, rng)
 
-    def _doubt(self, plant: Plant, rng: np.random.Generator) -> str | None:
-        """Why not to depart from the controller at all."""
-        if not (self.loop.controlled and self.cautious):
-            return None
-        if not len(plant.real.episodes):
-            return "No real step has tested the cheap data yet"
-        return None if knows_effects(plant, self.loop, rng) else "The real steps do not yet show what other actions do"
+        return Operating(policy, policy.dither, shield)
 
-    def _worlds(
-        self, plant: Plant, baseline: LoopPolicy, target: Samples, rng: np.random.Generator
-    ) -> tuple[World, World]:
-        """One to train in, and one of other draws to judge in. With no controller to stay near, a quick simulator is
-        solved as it is at first."""
-        cheap, horizon, solved = self.cheap, self.cheap.horizon(target), self.solver.policy
-        if cheap.direct and len(plant.model.moves.heads):
-            policy = baseline if self.loop.controlled else solved and replace(baseline, base=solved)
-            if policy is None or not cheap.is_faithful(policy):
-                self._plain = self._plain or self.make_plain(cheap.unsolved)
-                problem = self._plain.fit(target, rng.spawn(1)[0])
-                if problem is not None and problem.world is not None:
-                    return problem.world, problem.world
-        members = (_TRAINED_MEMBERS, MEMBERS) if self.cautious else (0, 0)
-        return ReplayedWorld(plant, horizon, members[0], rng, True), ReplayedWorld(plant, horizon, members[1], rng)
-
-    def _solved(self, world: World, plant: Plant, trials: Trials, rng: np.random.Generator) -> LoopPolicy:
+    def _solved(self, world: World, trials: Trials, rng: np.random.Generator) -> LoopPolicy:
         loop, steps = self.loop, trials.usual.steps
         if self.unit is None:
             self.unit = trials.unit() if loop.controlled and loop.table is None else trials.baseline.unit
         spread = float(np.hypot(steps.rewards.std(), 0.1 * steps.rewards.mean())) or 1.0
-        training = TrainingLoop(world, loop, self.unit, _PENALTY * spread, plant.margin, _EFFORT * spread)
+        training = TrainingLoop(world, loop, self.unit, _PENALTY * spread, trials.margin, _EFFORT * spread)
         if self.solver.policy is None and not isinstance(world, ReplayedWorld):
             self.solver.steps = self.cheap.budget
         return LoopPolicy(
@@ -199,8 +168,10 @@ class Looping(Transfer):
         return float(np.clip(2 * self._last(NOISE) / _relative(policy), *_PROBING))
 
     def _went_badly(self) -> bool:
-        metrics = self.learner.metrics
-        return bool(metrics.get(VIOLATIONS, 0) > self._last(VIOLATIONS) or metrics.get(SURPRISE, 0) < 0)
+        """Whether the last episodes paid less than was promised, or left the limits twice as often as those before."""
+        metrics, steps, crossed = self.learner.metrics, self._last("budget/target_samples"), self._last(VIOLATIONS)
+        worse = (metrics.get(VIOLATIONS, 0) - crossed) * steps > 2 * crossed * (len(self.learner.experience) - steps)
+        return bool(worse or metrics.get(SURPRISE, 0) < 0)
 
     def _last(self, metric: str) -> float:
         return self.learner.history[-1].get(metric, 0.0) if self.learner.history else 0.0
@@ -231,6 +202,7 @@ class Looping(Transfer):
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.cheap.load_state_dict(state)
+        vars(self).pop("worlds", None)
         self.unit, self.rows = None if state["unit"] is None else np.asarray(state["unit"]), tuple(state["rows"])
 
 

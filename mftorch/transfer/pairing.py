@@ -15,6 +15,7 @@ from mftorch.tasks.system import reset_seed
 from mftorch.transfer.low_fidelity import LowFidelity
 
 INCREDIBLE = "policy/incredible"  # marks a round whose policy lived off the mistakes of the simulator's model
+SURPRISE = "policy/surprise"  # by how much the real episodes beat their promise, beyond luck
 _MOST_REPLAYED, _CLOSE_SHARE = 20_000, 0.8
 _ROUNDING, _MODEL_ERROR = 1e-3, 0.03  # of an outcome's spread: gaps that say nothing
 
