@@ -24,7 +24,6 @@ _SURE = 1.645  # standard deviations, for a 90% interval
 # A bad episode is one of the worst fiftieth. Its loss is a share of the baseline's `gap`.
 _BAD, _TOLERATED = 0.02, 0.05
 _TOLERATED_IN_USE = 0.15  # a policy that is better on average may well lose where the controller is lucky
-TRAINING_NOISE, _TRAINING_LOSS = 0.25, 0.1  # the solver's first noise in units, and what it may lose on average
 _HALVINGS = 6
 
 
@@ -55,9 +54,8 @@ class Trials:
         count = len(self.usual.scores)
         self.members = world.members[:count].copy() if isinstance(world, ReplayedWorld) else np.zeros(count, int)
 
-    def __call__(self, policy: LoopPolicy, dither: float = 0.0, persistence: float | None = None) -> Outcome:
-        noise = () if persistence is None else (persistence,)
-        return self._played(Dithered(policy, dither, _EPISODES, np.random.default_rng(self.seed + 1), *noise))
+    def __call__(self, policy: LoopPolicy, dither: float = 0.0) -> Outcome:
+        return self._played(Dithered(policy, dither, _EPISODES, np.random.default_rng(self.seed + 1)))
 
     def _played(self, act: Act) -> Outcome:
         loop, rng = self.loop, np.random.default_rng(self.seed)
@@ -90,15 +88,6 @@ class Trials:
         near, usual = outcome.near.sum(), self.usual.near.sum()
         safe = outcome.crossed.sum() <= self.usual.crossed.sum() and near <= usual + 1 + usual**0.5
         return bool(safe and bad <= loss * self.gap)
-
-    def unit(self) -> np.ndarray:
-        """The baseline's unit, halved until the solver can explore by it without losing much."""
-        policy = self.baseline
-        for _ in range(_HALVINGS):
-            if np.median(self.usual.scores - self(policy, TRAINING_NOISE, 0.0).scores) <= _TRAINING_LOSS * self.gap:
-                break
-            policy = replace(policy, unit=policy.unit / 2)
-        return policy.unit
 
     def departed(self, policy: LoopPolicy, earlier: LoopPolicy | None, most: float, crossing: bool) -> Departure:
         """The candidates are the `earlier` policy, and the new one with shares of its departures up to `most`.

@@ -16,7 +16,8 @@ from mftorch.errors import InputError
 from mftorch.estimators.intervals import Interval
 from mftorch.models.network import Network
 from mftorch.solvers.choice import SOLVERS, Choice, choose
-from mftorch.solvers.departure import TRAINING_NOISE, Trials
+from mftorch.solvers.correcting_ppo import CorrectingPPO
+from mftorch.solvers.departure import Trials
 from mftorch.solvers.loop_policy import LoopPolicy
 from mftorch.solvers.operating import Operating
 from mftorch.solvers.ppo import PPO
@@ -56,18 +57,6 @@ def loop_choice(learner: Owner, lows: list[LowFidelity], solver: str | None, ste
         )
     solver = solver or ("ppo" if domain.actions.continuous else "q_lambda")
     return choose(learner, domain, lows[0].cost if lows else None, solver, steps)
-
-
-class CorrectingPPO(PPO):
-    """The controller is a good start, so the noise is narrow."""
-
-    restart_loss, later_steps = np.inf, 150_000
-
-    def build(self) -> dict[str, Any]:
-        networks = super().build()
-        self.first_noise = TRAINING_NOISE
-        self.log_noise.data.fill_(np.log(TRAINING_NOISE))
-        return networks
 
 
 class Improved(NamedTuple):
@@ -145,8 +134,7 @@ class Looping(Transfer):
 
     def _solved(self, world: World, trials: Trials, rng: np.random.Generator) -> LoopPolicy:
         loop, steps = self.loop, trials.usual.steps
-        if self.unit is None:
-            self.unit = trials.unit() if loop.controlled and loop.table is None else trials.baseline.unit
+        self.unit = trials.baseline.unit
         spread = float(np.hypot(steps.rewards.std(), 0.1 * steps.rewards.mean())) or 1.0
         training = TrainingLoop(world, loop, self.unit, _PENALTY * spread, trials.margin, _EFFORT * spread)
         if self.solver.policy is None and not isinstance(world, ReplayedWorld):
