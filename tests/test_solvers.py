@@ -109,6 +109,17 @@ def test_workers_play_the_solvers_lanes():
     task.close()
 
 
+def test_some_lanes_are_all_but_greedy_and_only_some_hold_their_random_actions():
+    learner, rng = playing(low_steps=10_000).fit(), np.random.default_rng(0)
+    learner.solver.begin(range(32))
+    actions = np.concatenate([learner.solver._random_actions(rng) for _ in range(40)])
+    shares = (actions >= 0).mean(0)
+    assert shares.min() < 0.01 and shares.max() > 0.3
+    stretches = np.lib.stride_tricks.sliding_window_view(actions, 20, axis=0)
+    holds = ((stretches == stretches[..., :1]) & (stretches >= 0)).all(2).any(0)
+    assert 0 < holds.sum() <= 8
+
+
 def test_centring_finds_the_level_of_a_constant_reward():
     scale = Scale(level=0.0, spread=1.0)
     for _ in range(3):

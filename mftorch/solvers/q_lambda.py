@@ -17,9 +17,12 @@ from mftorch.solvers.solver import Problem
 from mftorch.tasks.domain import legal_or_all
 from mftorch.worlds.rollouts import Lanes
 
-_RATE, _TRACE, _EPOCHS, _MINIBATCH = 2e-3, 0.65, 2, 256
-_EPSILONS = 0.02, 0.15  # the lanes explore at rates spread over this range
+_RATE, _TRACE, _EPOCHS, _MINIBATCH = 2e-3, 0.85, 3, 256
+# The lanes explore at rates spread over this range (Horgan et al., 2018). The calmest meet the greedy policy's own
+# mistakes, such as a loop that any random action would break.
+_EPSILONS = 0.003, 0.4
 _LONGEST_REPEAT = 50  # a random action is held for a heavy-tailed number of steps (Dabney et al., 2021)
+_REPEATING = 4  # one lane in so many does that
 _AVERAGED = 0.5  # the policy's weights are a moving average, which keeps this share at each rollout
 _PLANNED_STEPS = 128
 _GIVEN_SHARE = 0.25  # as many weighted samples as this share of a rollout join it
@@ -60,6 +63,8 @@ class QLambda(Playing):
         begins = rng.random(shape) < (self.epsilons if self.scale.spread else 1)
         lengths = np.zeros(shape, int)
         lengths[begins] = np.minimum(rng.zipf(2, begins.sum()), _LONGEST_REPEAT)
+        if self.scale.spread:  # until something has paid, all lanes search far
+            lengths = np.where(np.arange(shape[1]) % _REPEATING, begins, lengths)
         # Of the repeats that overlap, the one that lasts longest prevails.
         count = len(self.domain.actions)
         until, action = np.divmod(
