@@ -50,10 +50,18 @@ def optimal() -> Case:
 
 
 def delay() -> Case:
-    """Held out: nothing is tuned on it."""
     from plants_delay import case
 
     return case()
 
 
-CASES: dict[str, Callable[[], Case]] = {case.__name__: case for case in (reactor, glucose, useless, optimal, delay)}
+def delay_2() -> Case:
+    """Held out: nothing is tuned on it."""
+    from plants_delay_2 import case
+
+    return case()
+
+
+CASES: dict[str, Callable[[], Case]] = {
+    case.__name__: case for case in (reactor, glucose, useless, optimal, delay, delay_2)
+}

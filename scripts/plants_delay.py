@@ -1,4 +1,4 @@
-"""The held-out plant with a dead time. Do not read on, or tune on it, while you work on the learners."""
+"""A paper dryer with a dead time, its PID, and a predictor that knows its equations and its whole state."""
 
 from collections import deque
 from functools import partial

@@ -18,7 +18,8 @@ from mftorch.models.neural_linear import LastLayer, NeuralLinear
 from mftorch.models.scaling import Scaling
 from mftorch.models.termination import Termination
 
-_PRESENT, _PAST, ACTIONS = range(3)
+_PRESENT, _PAST, ACTIONS, PRODUCTS = range(4)
+_MOST_PRODUCTS = 128
 _RATES = 1 / np.array([4.0, 12.0, 36.0])[:, None]  # of the moving averages that reach beyond the lags
 _ALIKE = 0.5  # the least correlation of the sources' rewards with the real ones
 _MARGIN = 0.05  # of a state's spread
@@ -45,7 +46,11 @@ class Regressors:
         shown[..., :width] -= past[..., -1:] * now[..., :width]
         means = past[:, self.lags :]
         after = np.concatenate([now, past[:, : self.lags - 1], means + _RATES * (now - means)], 1)
-        return np.concatenate([now[:, 0, :-1], shown.reshape(len(past), -1)], 1), after
+        inputs = [now[:, 0, :-1], shown.reshape(len(past), -1)]
+        if self._products:
+            taken = np.concatenate([now, past], 1)[..., width:-1, None]
+            inputs.append((taken * now[:, :, None, :width]).reshape(len(past), -1))
+        return np.concatenate(inputs, 1), after
 
     def of(self, episodes: Samples) -> np.ndarray:
         """(N, F) the inputs of recorded steps."""
@@ -60,9 +65,15 @@ class Regressors:
     def groups(self) -> np.ndarray:
         """(F,) what each input tells of."""
         width, actions = self.scaling.width, [ACTIONS] * len(self.usual)
-        return np.array(
-            [_PRESENT] * width + actions + ([_PAST] * width + actions + [_PAST]) * (self.lags + len(_RATES))
-        )
+        slots = ([_PAST] * width + actions + [_PAST]) * (self.lags + len(_RATES))
+        return np.array([_PRESENT] * width + actions + slots + [PRODUCTS] * self._products)
+
+    @property
+    def _products(self) -> int:
+        """The number of products of an action and a column of the present state, if they are few. With them a last
+        layer can move an effect that depends on the state to another delay."""
+        count = (1 + self.lags + len(_RATES)) * len(self.usual) * self.scaling.width
+        return count * (count <= _MOST_PRODUCTS)
 
     def paying(self, inputs: np.ndarray, next_states: np.ndarray) -> np.ndarray:
         """The inputs of a reward: the step, and the action before it."""

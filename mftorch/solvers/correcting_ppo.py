@@ -10,7 +10,7 @@ from mftorch.solvers.ppo import PPO
 from mftorch.solvers.solver import Problem
 from mftorch.worlds.rollouts import Lanes
 
-_FIRST_NOISE, _LATER_NOISE, _LAST_NOISE = 0.25, 0.08, 0.03  # in units
+_FIRST_NOISE, _LATER_NOISE, _LAST_NOISE = 0.25, 0.15, 0.03  # in units
 _RATE = 2.0  # times PPO's own, at the first noise
 
 

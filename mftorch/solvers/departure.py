@@ -24,6 +24,8 @@ _SURE = 1.645  # standard deviations, for a 90% interval
 # A bad episode is one of the worst fiftieth. Its loss is a share of the baseline's `gap`.
 _BAD, _TOLERATED = 0.02, 0.05
 _TOLERATED_IN_USE = 0.15  # a policy that is better on average may well lose where the controller is lucky
+_NOISE_LOSS = 0.025  # on average. The lead must not be spent on noise, since the model may overrate it.
+_FENCE = 1.5  # times the range of most episodes' scores
 _HALVINGS = 6
 
 
@@ -51,7 +53,9 @@ class Trials:
         self.count, self.seed = int(np.clip(_STEPS // longest, MEMBERS, _EPISODES)), int(rng.integers(2**62))
         self.usual = self(baseline)
         # Each trial's reset makes the same draws.
-        count = len(self.usual.scores)
+        count, (low, high) = len(self.usual.scores), np.quantile(self.usual.scores, [0.1, 0.9])
+        # A draw under which even the baseline runs away is none of the plant, and chance would decide its episodes.
+        self.sane = self.usual.scores >= low - _FENCE * (high - low + 0.1 * abs(low))
         self.members = world.members[:count].copy() if isinstance(world, ReplayedWorld) else np.zeros(count, int)
 
     def __call__(self, policy: LoopPolicy, dither: float = 0.0) -> Outcome:
@@ -73,20 +77,23 @@ class Trials:
         still = self._played(lambda lanes, views: self.loop.sent(views, np.tile(usual, (len(lanes), 1))))
         steps, scores = self.usual.steps, self.usual.scores
         ideal = self.loop.task.scores(replace(steps, rewards=np.full(len(steps), np.quantile(steps.rewards, 0.95))))
-        return float(max(np.median(scores - still.scores), np.median(ideal - scores), scores.std()))
+        return float(max(np.median(scores - still.scores), np.median(ideal - scores), scores[self.sane].std()))
 
     def lead(self, outcome: Outcome) -> Interval:
         """Over the baseline. The interval covers the spread among the model's draws and the luck of the episodes."""
-        leads, members = outcome.scores - self.usual.scores, np.unique(self.members, return_inverse=True)[1]
+        leads = (outcome.scores - self.usual.scores)[self.sane]
+        members = np.unique(self.members[self.sane], return_inverse=True)[1]
         means = (np.bincount(members, leads) / np.bincount(members))[members]
         within = np.square(leads - means).sum() / max(len(leads) - members.max() - 1, 1)
         doubt = _SURE * (max(leads.var() - within, 0) + leads.var() / len(leads)) ** 0.5
         return Interval(leads.mean(), leads.mean() - doubt, leads.mean() + doubt)
 
     def tolerable(self, outcome: Outcome, loss: float = _TOLERATED) -> bool:
-        bad = np.quantile(self.usual.scores - outcome.scores, 1 - _BAD)
-        near, usual = outcome.near.sum(), self.usual.near.sum()
-        safe = outcome.crossed.sum() <= self.usual.crossed.sum() and near <= usual + 1 + usual**0.5
+        bad = np.quantile((self.usual.scores - outcome.scores)[self.sane], 1 - _BAD)
+        (near, crossed), (was_near, had_crossed) = (
+            (one.near[self.sane].sum(), one.crossed[self.sane].sum()) for one in (outcome, self.usual)
+        )
+        safe = crossed <= had_crossed + had_crossed**0.5 and near <= was_near + 1 + was_near**0.5
         return bool(safe and bad <= loss * self.gap)
 
     def departed(self, policy: LoopPolicy, earlier: LoopPolicy | None, most: float, crossing: bool) -> Departure:
@@ -112,8 +119,12 @@ class Trials:
 
     def dithered(self, policy: LoopPolicy, least: float, most: float) -> tuple[LoopPolicy, Outcome]:
         """The policy with the most noise, from `least` to `most`, that is tolerable, and how it fares so."""
+        calm = self(policy).scores
         for dither in most / 2 ** np.arange(_HALVINGS if most else 0):
-            if dither > least and self.tolerable(outcome := self(policy, dither)):
+            if dither <= least:
+                break
+            outcome = self(policy, dither)
+            if self.tolerable(outcome) and (calm - outcome.scores)[self.sane].mean() <= _NOISE_LOSS * self.gap:
                 return replace(policy, dither=float(dither)), outcome
         return replace(policy, dither=min(least, most)), self(policy, min(least, most))
 

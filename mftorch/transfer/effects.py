@@ -11,7 +11,7 @@ from dataclasses import replace
 import numpy as np
 
 from mftorch.data.samples import Samples
-from mftorch.models.plant import ACTIONS, Plant
+from mftorch.models.plant import ACTIONS, PRODUCTS, Plant
 from mftorch.tasks.loop import Loop
 
 _ALIKE = 0.8  # the least cosine between two models' effects
@@ -37,7 +37,7 @@ def _bears_out_cheap_data(plant: Plant, weights: np.ndarray, rng: np.random.Gene
     probes = [regressors.of(replace(real, actions=actions)) for actions in held]
 
     def mirrored(rows: np.ndarray) -> np.ndarray:
-        return np.where(regressors.groups == ACTIONS, 2 * inputs.mean(0) - rows, rows)
+        return np.where(np.isin(regressors.groups, (ACTIONS, PRODUCTS)), 2 * inputs.mean(0) - rows, rows)
 
     def effects(layer: np.ndarray, first: np.ndarray, second: np.ndarray) -> np.ndarray:
         found = ((moves.features(first) - moves.features(second)) @ layer * weights).ravel()

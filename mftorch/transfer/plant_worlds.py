@@ -19,6 +19,7 @@ from mftorch.worlds.replayed import ReplayedWorld
 from mftorch.worlds.world import World
 
 _TRAINED_MEMBERS, _SHIELDING_MEMBERS = 64, 32
+_CREDIT = 0.2  # of log evidence for each real step. The cheap data's model also knows states that those never reached.
 
 
 class PlantWorlds:
@@ -33,7 +34,7 @@ class PlantWorlds:
 
     @cached_property
     def plant(self) -> Plant | None:
-        """The cheap data's model corrected by the real steps, unless those are better explained without it."""
+        """The cheap data's model corrected by the real steps, unless those are far better explained without it."""
         if self.labelled:
             return None
         cheap, real = self.cheap, self.cheap.in_episodes(self.real)
@@ -41,7 +42,9 @@ class PlantWorlds:
         found = [] if model is None else [model.fitted(real)]
         if len(real):
             found.append(cheap.trained([], real, model).fitted(real))
-        plant = max(found, key=lambda plant: plant.moves.evidence, default=None)
+        plant = max(
+            found, key=lambda one: one.moves.evidence + _CREDIT * len(real) * (one.model is model), default=None
+        )
         if model is not None and plant is not None:
             heard = [plant.model.rewards is model.rewards, plant.model is model]
             cheap.learner.put_aside(list(cheap.sources), np.tile(heard, (len(cheap.sources), 1)))
