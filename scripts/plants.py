@@ -150,7 +150,13 @@ def table(records: Records, names: list[str], kinds: list[str], episodes: int) -
 def main() -> None:
     parser = ArgumentParser(description=__doc__, formatter_class=RawDescriptionHelpFormatter)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES), help="delay is held out from tuning")
+    parser.add_argument(
+        "--cases",
+        nargs="+",
+        choices=CASES,
+        default=list(CASES)[:-1],
+        help="delay_2 is held out, and runs only if named",
+    )
     parser.add_argument("--learners", nargs="+", choices=_LEARNERS, default=list(_LEARNERS))
     parser.add_argument("--seeds", type=int, default=10)
     parser.add_argument("--first-seed", type=int, default=5000, help="use lower ones for tuning")

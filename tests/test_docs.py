@@ -38,8 +38,8 @@ def test_the_readmes_example_swings_the_pendulum_up(follow):
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if page not in OWN_TESTS])
-def test_a_page_can_be_followed(page, follow, small_fits):
-    if page == "docs/exporting.md":
+def test_a_page_can_be_followed(page, follow, small_fits, quick_loops):
+    if page in ("docs/exporting.md", "docs/plants.md"):
         pytest.importorskip("onnxruntime")
     follow(page)
 

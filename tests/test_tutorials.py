@@ -3,12 +3,16 @@
 import json
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 
-from mftorch import read_transitions
+from mftorch import read_transitions, report
+from mftorch.experiments import online
+from mftorch.models import neural_linear
 from mftorch.solvers import grid
-from mftorch.solvers.q_lambda import QLambda
+from mftorch.solvers.correcting_ppo import CorrectingPPO
+from mftorch.transfer import cheap_episodes, looping
 
 
 def test_from_logs_to_a_release_table(follow, monkeypatch):
@@ -25,14 +29,19 @@ def test_from_logs_to_a_release_table(follow, monkeypatch):
     assert page.count("<img") == 3 and "dropped before a gap in time" in page and "Final return" not in page
 
 
-def test_from_a_pilot_to_a_measured_policy(follow, monkeypatch):
-    monkeypatch.setattr(QLambda, "least_steps", 20_000)
-    monkeypatch.setattr(QLambda, "later_steps", 50_000)
+def test_from_a_controller_to_an_exported_better_one(follow, monkeypatch):
+    pytest.importorskip("onnxruntime")
+    monkeypatch.setattr(cheap_episodes, "MOST_STEPS", 12_000)
+    monkeypatch.setattr(neural_linear, "MOST_UPDATES", 500)
+    monkeypatch.setitem(looping._MODEL_STEPS, "ppo", 100_000)
+    monkeypatch.setattr(CorrectingPPO, "later_steps", 50_000)
+    monkeypatch.setattr(online, "LOW_PER_HIGH", 10)
     follow("docs/tutorial-simulator.md")
-    summary = json.loads(Path("heater/summary.json").read_text())
-    assert (summary["high_episodes"], summary["eval_steps"], summary["eval_return"]) == (14, 300, None)
-    assert len(read_transitions("heater")) == summary["high_steps"] == 210
-    (result,) = json.loads(Path("heater/evaluations.json").read_text())["evaluations"]
-    assert result["value"]["high"] - result["value"]["low"] < 0.8 * (result["plain"]["high"] - result["plain"]["low"])
-    table = pd.read_csv("for_the_rig.csv", index_col="temperature")["action"]
-    assert (table[40], table[80]) == (2, 0)
+    summary = json.loads(Path("run/summary.json").read_text())
+    assert (summary["high_episodes"], summary["eval_steps"], summary["eval_return"]) == (3, 1200, None)
+    steps = read_transitions("run")
+    assert len(steps) == 180 and abs(np.diff(steps.actions.reshape(3, 60))).max() <= 3
+    (result,) = json.loads(Path("run/evaluations.json").read_text())["evaluations"]
+    assert result["lead"]["low"] > 0 and Path("both.png").exists()
+    page = report("run").read_text()
+    assert "The policy is better than the controller" in page and "crossed in 0 real steps" in page
