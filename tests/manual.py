@@ -33,7 +33,7 @@ def follow(page, monkeypatch, capsys):
             exec(body, names)
             outputs.append(capsys.readouterr().out)
         elif language == "text":
-            assert [line for line in body.splitlines() if line not in outputs[-1]] == []
+            assert [line for line in body.splitlines() if line not in outputs[-1]] == [], outputs[-1]
         elif language == "sh":
             for program, *arguments in (shlex.split(line, comments=True) for line in body.splitlines()):
                 monkeypatch.setattr(sys, "argv", arguments if program == "python" else [program, *arguments])

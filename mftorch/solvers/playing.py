@@ -119,9 +119,12 @@ class Playing(Solver):
         tried once, since the world may simply pay less. The last policy still competes with theirs."""
         history = self.learner.history
         if history and not self.restarted and self.lost(history[-1].get("solver/return", math.inf)) > self.restart_loss:
-            self.inputs, self.scale, self.restarted = Inputs(self.domain.layout, self.device), Scale(), True
-            with training(self.learner.seed + 1, self.device):
-                self.networks = self.build()
+            self.restart(self.learner.seed + 1)
+
+    def restart(self, seed: int) -> None:
+        self.inputs, self.scale, self.restarted = Inputs(self.domain.layout, self.device), Scale(), True
+        with training(seed, self.device):
+            self.networks = self.build()
 
     def score(self, world: World, policy: Trained, steps: float, seed: int) -> tuple[np.ndarray, int]:
         """The scores of about as many greedy episodes as `steps` steps pay for, and the steps that they took."""

@@ -20,6 +20,7 @@ from mftorch.solvers.correcting_ppo import CorrectingPPO
 from mftorch.solvers.departure import Trials
 from mftorch.solvers.loop_policy import LoopPolicy
 from mftorch.solvers.operating import Operating
+from mftorch.solvers.playing import Playing
 from mftorch.solvers.ppo import PPO
 from mftorch.solvers.shield import Shield
 from mftorch.solvers.solver import Owner, Problem, Solver
@@ -37,6 +38,7 @@ SHARE, LEAD, NOISE = "controller/share", "controller/lead", "exploration/noise"
 VIOLATIONS, INTERVENTIONS = "safety/violations", "safety/interventions"
 _FIRST_SHARE, _GROWTH = 0.5, 0.25  # the most that is used of a correction, and what each round of real trials adds
 _PENALTY, _EFFORT = 30.0, 0.02  # of a step's reward's spread
+_REGROWTH = 3  # by this factor the real steps grow between two fresh starts of the solver
 _MOST_DITHER = 2.0  # times epsilon, in units
 _PROBING = 0.01, 0.035  # units of noise, while the actions' effect is unknown
 _BLIND = 0.7  # units of noise, with nothing at all to go by
@@ -77,6 +79,7 @@ class Looping(Transfer):
         self.cheap, self.loop, self.cautious = cheap, cheap.loop, cautious
         self.plain = cache(lambda: plain(cheap.unsolved))
         self.unit: np.ndarray | None = None  # it is fixed at the first solve, since the networks are kept
+        self.solved_from = 0  # the real steps held when the solver last started afresh
         self.rows = 0, 0  # of the real steps that the latest fit used
 
     def prepare(self) -> None:
@@ -134,7 +137,13 @@ class Looping(Transfer):
 
     def _solved(self, world: World, trials: Trials, rng: np.random.Generator) -> LoopPolicy:
         loop, steps = self.loop, trials.usual.steps
-        self.unit = trials.baseline.unit
+        self.unit, held = trials.baseline.unit, self.rows[1] - self.rows[0]
+        if self.solver.policy is None:
+            self.solved_from = held
+        elif loop.controlled and isinstance(self.solver, Playing) and held >= _REGROWTH * self.solved_from > 0:
+            # Networks keep the habits of an early, poor model (Nikishin et al., 2022). The last policy still competes.
+            self.solver.restart(self.learner.seed + held)
+            self.solver.policy, self.solved_from = None, held
         spread = float(np.hypot(steps.rewards.std(), 0.1 * steps.rewards.mean())) or 1.0
         training = TrainingLoop(world, loop, self.unit, _PENALTY * spread, trials.margin, _EFFORT * spread)
         if self.solver.policy is None and not isinstance(world, ReplayedWorld):
@@ -186,11 +195,12 @@ class Looping(Transfer):
         )
 
     def state_dict(self) -> dict[str, Any]:
-        return self.cheap.state_dict() | {"unit": self.unit, "rows": self.rows}
+        return self.cheap.state_dict() | {"unit": self.unit, "rows": self.rows, "solved_from": self.solved_from}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.cheap.load_state_dict(state)
         vars(self).pop("worlds", None)
+        self.solved_from = state["solved_from"]
         self.unit, self.rows = None if state["unit"] is None else np.asarray(state["unit"]), tuple(state["rows"])
 
 
