@@ -10,7 +10,7 @@ import pytest
 from mftorch import read_transitions, report
 from mftorch.experiments import online
 from mftorch.models import neural_linear
-from mftorch.solvers import grid
+from mftorch.solvers import departure, grid
 from mftorch.solvers.correcting_ppo import CorrectingPPO
 from mftorch.transfer import cheap_episodes, looping
 
@@ -33,9 +33,10 @@ def test_from_a_controller_to_an_exported_better_one(follow, monkeypatch):
     pytest.importorskip("onnxruntime")
     monkeypatch.setattr(cheap_episodes, "MOST_STEPS", 12_000)
     monkeypatch.setattr(neural_linear, "MOST_UPDATES", 500)
-    monkeypatch.setitem(looping._MODEL_STEPS, "ppo", 100_000)
-    monkeypatch.setattr(CorrectingPPO, "later_steps", 50_000)
-    monkeypatch.setattr(online, "LOW_PER_HIGH", 10)
+    monkeypatch.setitem(looping._MODEL_STEPS, "ppo", 130_000)
+    monkeypatch.setattr(CorrectingPPO, "later_steps", 20_000)
+    monkeypatch.setattr(departure, "_STEPS", 4000)
+    monkeypatch.setattr(online, "LOW_PER_HIGH", 3)
     follow("docs/tutorial-simulator.md")
     summary = json.loads(Path("run/summary.json").read_text())
     assert (summary["high_episodes"], summary["eval_steps"], summary["eval_return"]) == (3, 1200, None)

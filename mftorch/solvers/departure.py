@@ -59,11 +59,12 @@ class Trials:
         self.members = world.members[:count].copy() if isinstance(world, ReplayedWorld) else np.zeros(count, int)
 
     def __call__(self, policy: LoopPolicy, dither: float = 0.0) -> Outcome:
-        return self._played(Dithered(policy, dither, _EPISODES, np.random.default_rng(self.seed + 1)))
+        return self._played(Dithered(policy, dither, self.world.lanes(_EPISODES), np.random.default_rng(self.seed + 1)))
 
     def _played(self, act: Act) -> Outcome:
         loop, rng = self.loop, np.random.default_rng(self.seed)
-        steps = ClosedLoop(self.world, loop).episodes(act, self.count, self.longest, rng)
+        closed, rounds = ClosedLoop(self.world, loop), -(-self.count // self.world.lanes(self.count))
+        steps = Samples.join([closed.episodes(act, self.count, self.longest, rng) for _ in range(rounds)])
         reached = steps.next_states[:, : loop.columns]
         near = loop.near(reached, self.margin)
         crossed = np.isin(np.arange(steps.last.sum()), steps.episode[near][loop.crossed(reached[near])])

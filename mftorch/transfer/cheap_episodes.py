@@ -25,7 +25,7 @@ from mftorch.worlds.world import World
 
 MOST_STEPS = 48_000  # of all simulators together
 DIRECT_STEPS = 200_000  # with such a budget, a simulator can be solved itself
-_LEAST_LAGS, _LEAST_HORIZON, _MOST_HORIZON, _USUAL_HORIZON = 2, 20, 1000, 200
+_LEAST_LAGS, _LEAST_HORIZON, _MOST_HORIZON, _LEAST_EPISODES = 2, 20, 1000, 20
 _SPREADS = 3.0  # of the controller's actions make a unit
 _WIDEST = 0.6  # the most noise of a cheap episode, in units
 _FAITHFUL = 0.2  # of what a policy gains over standing still, by which the model may misjudge its score
@@ -167,22 +167,18 @@ class CheapEpisodes:
         """A few episodes of the controller alone show the size of its actions. The others stray from it."""
         loop, steps = self.loop, int(share * self._steps)
         plain = self._sampled(low, LoopPolicy(loop, np.zeros(loop.size)), 0.0, steps // 20, rng)
-        unit = (
-            self._unit(loop.values(plain.actions))
-            if loop.controlled and loop.table is None
-            else (loop.high - loop.low) * (1 + (loop.table is not None))
-        )
+        unit = loop.high - loop.low if loop.table is None else 2 * (loop.high - loop.low)
+        if loop.controlled and loop.table is None:
+            unit = self._unit(loop.values(plain.actions))
         noisy = self._sampled(low, LoopPolicy(loop, unit), _WIDEST, steps - len(plain), rng)
         return Samples.join([plain, _until_astray(noisy, plain, loop.task.layout) if loop.controlled else noisy])
 
     def _sampled(
         self, low: LowFidelity, policy: LoopPolicy, noise: float, steps: int, rng: np.random.Generator
     ) -> Samples:
-        longest, parts, progress = (
-            min(low.probe.length or _USUAL_HORIZON, _MOST_HORIZON, max(steps, _LEAST_HORIZON)),
-            list[Samples](),
-            self.learner.progress,
-        )
+        length = low.probe.length or max(self._steps // _LEAST_EPISODES, _LEAST_HORIZON)
+        longest = min(length, _MOST_HORIZON, max(steps, _LEAST_HORIZON))
+        parts, progress = list[Samples](), self.learner.progress
 
         def compute(count: int, seed: int) -> dict[str, np.ndarray]:
             return _episodes(low.world, policy, noise, count, longest, np.random.default_rng(seed)).arrays()
