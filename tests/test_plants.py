@@ -280,17 +280,15 @@ def test_listed_actions_for_a_plant_outside_python(tmp_path):
     assert np.abs(np.diff(np.reshape(rig.sent, (-1, 20)))).max() <= 0.5
 
 
-def test_on_discrete_states_the_limits_keep_it_from_the_short_way():
-    def roundabout(cell):
-        return 2 if cell % 12 == 11 else 0 if cell >= 12 else 1
+def test_on_discrete_states_it_finds_the_one_route_within_the_limits():
+    def lake():
+        return gym.make("FrozenLake-v1", desc=["SFF", "FFF", "FFG"], is_slippery=False)
 
-    cliff = "CliffWalking-v1"
     task = mftorch.Task(
-        cliff, cliff, controller=roundabout, safe=lambda cell: not 25 <= cell <= 34, horizon=30, gamma=0.9
+        lake, lake, controller=lambda cell: 0, safe=lambda cell: cell not in (3, 4), horizon=6, gamma=0.8
     )
-    learner = mftorch.MFMC(task, low_steps=30_000).learn(episodes=3)
-    assert learner.history[-1]["safety/violations"] == 0
-    assert learner.evaluate(1)[0] in (-17, -15)  # the controller's way, or the middle one; the edge would give -13
+    learner = mftorch.MFMC(task, low_steps=25_000).learn(steps=6)
+    assert [learner.predict(cell) for cell in (0, 1, 2, 5)] == [2, 2, 1, 1]
 
 
 def test_a_time_limit_that_is_reported_as_an_ending_is_none():

@@ -5,7 +5,6 @@ from typing import Any
 
 LEARNERS = {
     "cheap_only": "mftorch.learners.baselines:CheapOnly",
-    "controller": "mftorch.learners.baselines:ControllerOnly",
     "fine_tuned": "mftorch.learners.baselines:FineTuned",
     "fqi": "mftorch.learners.fqi:FQI",
     "iwfqi": "mftorch.learners.iwfqi:IWFQI",

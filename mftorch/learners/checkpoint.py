@@ -169,6 +169,8 @@ def read(path: Path) -> dict[str, Any]:
 class _Policy(Learner):
     """Stands in for a learner class that is not built in, so that its policy still loads."""
 
+    takes_continuous_actions = takes_loops = True
+
     def update(self, rng: np.random.Generator) -> Any:
         raise InputError("To go on learning, name the learner's class: load(path, task, learner=...).")
 

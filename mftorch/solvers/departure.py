@@ -107,6 +107,8 @@ class Trials:
         candidates = [earlier] if earlier is not None and earlier.base is not None and earlier.share else []
         candidates += [self._partly(policy, share, views) for share in sorted({min(share, most) for share in _SHARES})]
         tried = [(replace(policy, share=0.0), self.usual), *((one, self(one)) for one in candidates)]
+        if self.loop.table is not None and most < 1 and all(self.lead(outcome).low <= 0 for _, outcome in tried):
+            tried.append((policy, self(policy)))  # another route may need every one of its turns
         risk = self.usual.crossed.mean()
         safer = [one for one in tried if crossing and risk - one[1].crossed.mean() > max(2 * _BAD, risk / 2)]
 

@@ -144,7 +144,10 @@ class Looping(Transfer):
             # Networks keep the habits of an early, poor model (Nikishin et al., 2022). The last policy still competes.
             self.solver.restart(self.learner.seed + held)
             self.solver.policy, self.solved_from = None, held
-        spread = float(np.hypot(steps.rewards.std(), 0.1 * steps.rewards.mean())) or 1.0
+        spreads = (
+            np.hypot(part.rewards.std(), 0.1 * part.rewards.mean()) for part in (steps, *self.cheap.sources.values())
+        )
+        spread = float(next(filter(None, spreads), 1.0))  # the baseline may never be paid
         training = TrainingLoop(world, loop, self.unit, _PENALTY * spread, trials.margin, _EFFORT * spread)
         if self.solver.policy is None and not isinstance(world, ReplayedWorld):
             self.solver.steps = self.cheap.budget
