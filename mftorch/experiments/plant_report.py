@@ -1,4 +1,4 @@
-"""What a run says of its controller and its limits."""
+"""What a run says of its controller, its limits and the plant itself."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -37,6 +37,10 @@ def plant_lines(summary: dict[str, Any]) -> dict[str, str]:
         lines["Limits"] = (
             f"crossed in {counted(facts['violations'], 'real step')} while learning; "
             f"{counted(facts['interventions'], 'action')} gave way to a safer one"
+        )
+    if changes := summary.get("changes"):
+        lines["Change"] = (
+            f"the real system changed at or shortly before step {changes[-1]:,}; the policy fits the steps since"
         )
     if length := summary.get("history_advice"):
         lines["History"] = f"the past helps to predict the next step; try history={length}"

@@ -46,7 +46,7 @@ _PROMISES = {PROMISED: "promised by the model", PAID: "paid by the real system"}
 _PLANT = {
     "lead": (
         "Lead over the controller",
-        {LEAD: "expected", f"{LEAD}_low": "at least", f"{LEAD}_high": "at most"},
+        {LEAD: "expected", f"{LEAD}_low": "low end", f"{LEAD}_high": "high end"},
         "return, minus the controller's",
         "In the model, on the same disturbances. The ends cover 90% of the model's draws, and assume that it is right.",
     ),

@@ -102,8 +102,8 @@ class Looping(Transfer):
         training, testing = worlds.pair(replace(policy, base=self.solver.policy), self.plain, self.cautious, rng)
         trials, least = Trials(testing, policy, worlds.horizon, worlds.margin, rng), 0.0
         if doubt := loop.controlled and self.cautious and worlds.doubt(rng):
-            learner.metrics[SHARE], least = 0.0, self._least_dither(policy) if len(target) else 0.0
-            learner.progress.say(f"{doubt}, so the policy is the controller.")
+            least = self._least_dither(policy) if len(target) else 0.0
+            self._tell(0.0, Interval(0.0, 0.0, 0.0), doubt)
         else:
             policy = collecting = self._solved(training, trials, rng)
             if cheap.follow(policy, rng.spawn(1)[0]) and isinstance(training, ReplayedWorld):
@@ -113,7 +113,7 @@ class Looping(Transfer):
             elif self.cautious:
                 earlier, crossing = None if self._went_badly() else earlier, bool(learner.metrics.get(VIOLATIONS))
                 policy, lead, collecting = trials.departed(policy, earlier, self._most_share(), crossing)
-                self._tell(policy, lead)
+                self._tell(policy.share, lead, "The evidence supports no departure")
         collecting, outcome = trials.dithered(collecting, least, _MOST_DITHER * learner.settings.epsilon)
         learner.metrics[NOISE] = collecting.dither * _relative(collecting)
         return Improved(policy, collecting, outcome.scores)
@@ -183,18 +183,13 @@ class Looping(Transfer):
         crossed = int(self.loop.crossed(learner.experience.samples.next_states).sum())
         return {VIOLATIONS: crossed, INTERVENTIONS: learner.ledger.interventions}
 
-    def _tell(self, policy: LoopPolicy, lead: Interval) -> None:
-        self.learner.metrics |= {
-            SHARE: policy.share,
-            LEAD: lead.estimate,
-            f"{LEAD}_low": lead.low,
-            f"{LEAD}_high": lead.high,
-        }
+    def _tell(self, share: float, lead: Interval, doubt: str) -> None:
+        self.learner.metrics |= {SHARE: share, LEAD: lead.estimate, f"{LEAD}_low": lead.low, f"{LEAD}_high": lead.high}
         self.learner.progress.say(
-            f"The policy makes {policy.share:.0%} of its corrections. The model expects it to lead the controller by "
+            f"The policy makes {share:.0%} of its corrections. The model expects it to lead the controller by "
             f"{lead.estimate:.4g} ({lead.low:.4g} to {lead.high:.4g})."
-            if policy.share
-            else "The evidence supports no departure from the controller, so the policy is the controller."
+            if share
+            else f"{doubt}, so the policy is the controller."
         )
 
     def state_dict(self) -> dict[str, Any]:
