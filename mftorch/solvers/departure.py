@@ -100,7 +100,7 @@ class Trials:
     def departed(self, policy: LoopPolicy, earlier: LoopPolicy | None, most: float, crossing: bool) -> Departure:
         """The candidates are the `earlier` policy, and the new one with shares of its departures up to `most`.
 
-        If the real system has been `crossing` its limits, one that keeps them far more often need not lead.
+        If the real system keeps `crossing` its limits, one that keeps them far more often need not lead.
         """
         views = Samples.join([self.usual.steps, self(policy).steps]).states
         policy = replace(policy, box=np.stack([views.min(0), views.max(0)]))

@@ -39,6 +39,7 @@ VIOLATIONS, INTERVENTIONS = "safety/violations", "safety/interventions"
 _FIRST_SHARE, _GROWTH = 0.5, 0.25  # the most that is used of a correction, and what each round of real trials adds
 _PENALTY, _EFFORT = 30.0, 0.02  # of a step's reward's spread
 _REGROWTH = 3  # by this factor the real steps grow between two fresh starts of the solver
+_OFTEN = 0.25  # of the real episodes
 _MOST_DITHER = 2.0  # times epsilon, in units
 _PROBING = 0.01, 0.035  # units of noise, while the actions' effect is unknown
 _BLIND = 0.7  # units of noise, with nothing at all to go by
@@ -111,7 +112,7 @@ class Looping(Transfer):
             if not loop.controlled:
                 trials = Trials(testing, policy, worlds.horizon, worlds.margin, rng)
             elif self.cautious:
-                earlier, crossing = None if self._went_badly() else earlier, bool(learner.metrics.get(VIOLATIONS))
+                earlier, crossing = None if self._went_badly() else earlier, self._often_crossed(target)
                 policy, lead, collecting = trials.departed(policy, earlier, self._most_share(), crossing)
                 self._tell(policy.share, lead, "The evidence supports no departure")
         collecting, outcome = trials.dithered(collecting, least, _MOST_DITHER * learner.settings.epsilon)
@@ -166,6 +167,11 @@ class Looping(Transfer):
         if self._went_badly():
             return 0.0
         return float(np.clip(2 * self._last(NOISE) / _relative(policy), *_PROBING))
+
+    def _often_crossed(self, target: Samples) -> bool:
+        """One unlucky episode is no reason to give up return."""
+        crossed = np.bincount(target.episode, self.loop.crossed(target.next_states)) > 0
+        return bool(crossed.sum() >= max(2, _OFTEN * len(crossed)))
 
     def _went_badly(self) -> bool:
         """Whether the last episodes paid less than was promised, or left the limits twice as often as those before."""
