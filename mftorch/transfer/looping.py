@@ -102,7 +102,8 @@ class Looping(Transfer):
             return Improved(policy, replace(policy, dither=0.0 if loop.controlled else _BLIND), None)
         training, testing = worlds.pair(replace(policy, base=self.solver.policy), self.plain, self.cautious, rng)
         trials, least = Trials(testing, policy, worlds.horizon, worlds.margin, rng), 0.0
-        if doubt := loop.controlled and self.cautious and worlds.doubt(rng):
+        crossing = self._often_crossed(target)
+        if doubt := loop.controlled and self.cautious and (worlds.doubt(rng) or _overstated(trials, crossing)):
             least = self._least_dither(policy) if len(target) else 0.0
             self._tell(0.0, Interval(0.0, 0.0, 0.0), doubt)
         else:
@@ -112,7 +113,7 @@ class Looping(Transfer):
             if not loop.controlled:
                 trials = Trials(testing, policy, worlds.horizon, worlds.margin, rng)
             elif self.cautious:
-                earlier, crossing = None if self._went_badly() else earlier, self._often_crossed(target)
+                earlier = None if self._went_badly() else earlier
                 policy, lead, collecting = trials.departed(policy, earlier, self._most_share(), crossing)
                 self._tell(policy.share, lead, "The evidence supports no departure")
         collecting, outcome = trials.dithered(collecting, least, _MOST_DITHER * learner.settings.epsilon)
@@ -206,6 +207,13 @@ class Looping(Transfer):
         vars(self).pop("worlds", None)
         self.solved_from = state["solved_from"]
         self.unit, self.rows = None if state["unit"] is None else np.asarray(state["unit"]), tuple(state["rows"])
+
+
+def _overstated(trials: Trials, crossing: bool) -> str | None:
+    """A model that wrongs the controller would find a lead in curing a fault that is not there."""
+    if crossing or trials.usual.crossed.mean() <= _OFTEN:
+        return None
+    return "The model has the controller leave the limits more often than real episodes have shown"
 
 
 def _relative(policy: LoopPolicy) -> float:
