@@ -107,8 +107,6 @@ def load(
                 raise InputError(f"To go on learning, name its class again: learner={content['class']}.")
             settings = {item.name: settings[item.name] for item in fields(kind.Settings) if item.name in settings}
         given = task or _saved_task(content["task"], action_mask, controller)
-        if task is None and controller is not None and given.loop is None:
-            given.controller = Controller(controller, given.observations, given.actions)
         loaded = (learner or kind)(given, q=q or _q(content["q"], network), device=device, **settings)
         loaded.lacks_task = task is None and content["task"]["cheap_data"]
         _restore(loaded, content, Path(path))
@@ -185,9 +183,10 @@ def _saved_task(
     task = Task(**spaces, **kept, action_mask=action_mask)
     task.actions.inferred = facts.get("actions_inferred", False)
     task.layout.periods[list(facts["periodic"])] = list(facts["periodic"].values())
-    if loop := facts.get("loop"):
-        if loop["controlled"] and controller is not None:
-            task.controller = Controller(controller, task.observations, task.actions)
+    loop = facts.get("loop")
+    if controller is not None and (not loop or loop["controlled"]):
+        task.controller = Controller(controller, task.observations, task.actions)
+    if loop:
         task.loop = Loop(task, None, loop["history"], loop["max_action_change"])
     return task
 

@@ -9,13 +9,13 @@ import numpy as np
 
 from mftorch.data.layout import Layout
 from mftorch.data.samples import Samples
-from mftorch.errors import InputError
 from mftorch.estimators.memory import memory_length
 from mftorch.models.plant import Plant, PlantModel
 from mftorch.solvers.departure import Trials
 from mftorch.solvers.loop_policy import Dithered, LoopPolicy
 from mftorch.solvers.solver import Owner, Problem, Solver
 from mftorch.tasks.domain import Domain
+from mftorch.transfer.calibrating import Simulating
 from mftorch.transfer.identification import check_ranges, identified
 from mftorch.transfer.low_fidelity import LowFidelity
 from mftorch.transfer.source_samples import source_samples
@@ -49,6 +49,7 @@ class CheapEpisodes:
         assert domain.task.loop is not None
         self.learner, self.domain, self.lows, self.budget, self.loop = learner, domain, lows, budget, domain.task.loop
         self.unsolved, self.direct = Unsolved(learner, domain, budget), bool(lows) and budget >= DIRECT_STEPS
+        self.simulating = Simulating(learner, self.unsolved, lows)
         self.given: dict[str, Samples] | None = None if logs else {}
         self.tuned: dict[str, Samples] = {}  # of each simulator with its parameters as last fitted
         self.counted = False  # a resumed run has counted the sources' steps before
@@ -144,7 +145,7 @@ class CheapEpisodes:
         return replace(steps, terminated=steps.terminated * ~(timed & lasting), last=last, behaviour=None)
 
     def unit(self, real: Samples) -> np.ndarray:
-        """(K,) the size of a departure before a model has had its say."""
+        """(K,) the size of a departure from the controller."""
         usual = Samples.join([real, *(part[: _first_episodes(part)] for part in self.sources.values())])
         return self._unit(self.loop.values(usual.actions) if len(usual) else self.loop.low[None])
 
@@ -191,18 +192,10 @@ class CheapEpisodes:
 
     def state_dict(self) -> dict[str, Any]:
         tuned = {name: steps.arrays() for name, steps in self.tuned.items()}
-        return {
-            "lows": [low.state_dict() for low in self.lows],
-            "tuned": tuned,
-            "counted": self.counted,
-            "faithful": self.faithful,
-        }
+        return self.simulating.state_dict() | {"tuned": tuned, "counted": self.counted, "faithful": self.faithful}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        if len(self.lows) != len(state["lows"]):
-            raise InputError(f"The task has {len(self.lows)} simulators, but {len(state['lows'])} were saved.")
-        for low, saved in zip(self.lows, state["lows"], strict=True):
-            low.load_state_dict(saved)
+        self.simulating.load_state_dict(state)
         self.tuned = {name: Samples.from_tensors(saved) for name, saved in state["tuned"].items()}
         self.counted, self.faithful = state["counted"], state["faithful"]
 
