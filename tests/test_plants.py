@@ -305,3 +305,28 @@ def test_an_agent_of_a_plain_task_is_its_policy():
         agent = learner.learn(episodes=1).agent()
     agent.reset()
     assert [agent([level]) for level in range(9)] == list(learner.predict(np.arange(9.0)))
+
+
+def test_a_forbidden_band_narrower_than_the_margin_is_not_stepped_over():
+    loop = task_of(safe=lambda level: not 4.9 < level[0] < 5.1).loop
+    assert loop.near(np.array([[5.0], [4.0], [4.5], [6.0]]), np.ones(1)).tolist() == [True, True, False, True]
+
+
+def test_replayed_jumps_keep_a_set_point_among_the_levels_that_are_asked_for():
+    class Tracking(Tank):
+        observation_space = spaces.Box(-20, 30, (2,), np.float64)
+
+        def reset(self, **options):
+            level, self.wanted = super().reset(**options)[0], self.np_random.uniform(5, 7)
+            return np.r_[level, self.wanted], {}
+
+        def step(self, action):
+            self.wanted = self.np_random.uniform(5, 7) if self.np_random.random() < 0.1 else self.wanted
+            return np.r_[super().step(action)[0], self.wanted], -abs(self.level - self.wanted), False, False, {}
+
+    learner, rng = learner_of(task_of(Tracking(), Tracking, controller=proportional)).fit(), np.random.default_rng(0)
+    world, lanes = learner.transfer.worlds.futures(rng), np.arange(64)
+    states, wanted = world.reset_to(lanes, np.tile([6.0, 5.0], (64, 1)), rng), []
+    for _ in range(20):
+        wanted.append((states := world.step(lanes, states, np.ones((64, 1)), rng).next_states)[:, 1])
+    assert np.min(wanted) >= 5 and 6 < np.max(wanted) <= 7

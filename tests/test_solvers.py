@@ -15,7 +15,7 @@ from mftorch.solvers.choice import SECONDS, Cost, choose
 from mftorch.solvers.progress import Progress
 from mftorch.solvers.q_lambda import QLambda
 from mftorch.solvers.schedule import Schedule
-from mftorch.worlds.rollouts import Lanes
+from mftorch.worlds.rollouts import Lanes, scores
 from mftorch.worlds.simulated import CopiesWorld
 
 POINTS = np.linspace(-1, 1, 9)[:, None]
@@ -153,3 +153,11 @@ def test_the_bar_follows_a_fixed_batch_as_it_is_sampled(monkeypatch):
     monkeypatch.setattr(Progress, "playing", lambda _, title, done, total: shown.append((done, total)))
     quick(mftorch.MFMC, line(), low_steps=2000).fit()
     assert shown == sorted(shown) and len(set(shown)) > 5 and shown[-1][1] == 2000 >= shown[-1][0] > 1800
+
+
+def test_a_batched_world_scores_the_same_starts_however_many_are_played():
+    learner = mftorch.MFMC(mftorch.envs.dam_task())
+    world, seen = learner.lows[0].world, []
+    for count in (3, 20):
+        scores(world, learner.domain, lambda states: seen.append(states) or np.zeros(len(states), int), count, 1, 0)
+    assert np.array_equal(seen[0], seen[1][:3])

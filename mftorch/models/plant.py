@@ -168,7 +168,10 @@ class Plant:
             np.minimum(steps.states, steps.next_states).min(0),
             np.maximum(steps.states, steps.next_states).max(0),
         )
-        self.bounds, self.endings = (low - _BEYOND * (high - low), high + _BEYOND * (high - low)), None
+        # A set-point only jumps, and one episode's jumps must not carry another's to a level that is never asked for.
+        unexplained = np.r_[model.cheap.disturbances, real.disturbances].var(0) > model.changes(steps).var(0) / 2
+        beyond = _BEYOND * (high - low) * ~(unexplained & (model.moves.usual == 0))
+        self.bounds, self.endings = (low - beyond, high + beyond), None
         self.most_paid = steps.rewards.max()  # a policy would seek out every place where the model overshoots
         # To keep from a limit: about one usual step, by which an extrapolation can easily be off.
         usual = model.moves.usual * ~model.layout.discrete

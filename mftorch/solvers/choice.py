@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -85,14 +86,15 @@ def choose(learner: Owner, domain: Domain, cost: Cost | None, solver: str | None
 
     def cap(name: str) -> int:
         most = _APPETITES[name].most if cost is not None else min(_APPETITES[name].most, _model_steps(name))
-        return affordable(most, lambda count: seconds(name, count))
+        ample = _AMPLE_STEPS if name == fresh and cost is not None else 0
+        return max(
+            affordable(most, partial(seconds, name)), affordable(ample, partial(seconds, name), _LONGEST_SECONDS)
+        )
 
     if solver is None:
         plenty = cost is not None and network and (steps or cap(fresh)) >= _APPETITES[fresh].least
         solver = fresh if plenty else reusing
     chosen = steps or cap(solver)
-    if steps is None and solver == fresh and cost is not None:
-        chosen = max(chosen, affordable(_AMPLE_STEPS, lambda count: seconds(fresh, count), _LONGEST_SECONDS))
     return Choice(solver, chosen, steps is None and SOLVERS[solver].plays, seconds(solver, chosen))
 
 

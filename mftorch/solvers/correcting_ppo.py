@@ -20,6 +20,10 @@ class CorrectingPPO(PPO):
 
     restart_loss, later_steps, least_steps = math.inf, 150_000, 10**9
 
+    def rollout_rows(self, horizon: int | None = None) -> int:
+        """A model's steps cost less than further updates would."""
+        return super().rollout_rows()
+
     def begin(self, lanes: Lanes) -> None:
         super().begin(lanes)
         self._set_noise()

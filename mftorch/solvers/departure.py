@@ -22,7 +22,7 @@ _EPISODES, _STEPS = 128, 16_000
 _SHARES = 0.25, 0.5, 0.75, 1.0
 _SURE = 1.645  # standard deviations, for a 90% interval
 # A bad episode is one of the worst fiftieth. Its loss is a share of the baseline's `gap`.
-_BAD, _TOLERATED = 0.02, 0.05
+_BAD, _TOLERATED = 0.02, 0.035
 _TOLERATED_IN_USE = 0.15  # a policy that is better on average may well lose where the controller is lucky
 _NOISE_LOSS = 0.025  # on average. The lead must not be spent on noise, since the model may overrate it.
 _FENCE = 1.5  # times the range of most episodes' scores
@@ -49,7 +49,7 @@ class Trials:
 
     def __init__(self, world: World, baseline: LoopPolicy, longest: int, margin: np.ndarray, rng: np.random.Generator):
         self.world, self.baseline, self.loop, self.longest = world, baseline, baseline.loop, longest
-        self.margin = margin
+        self.margin, self.outcomes = margin, list[tuple[LoopPolicy, float, Outcome]]()
         self.count, self.seed = int(np.clip(_STEPS // longest, MEMBERS, _EPISODES)), int(rng.integers(2**62))
         self.usual = self(baseline)
         # Each trial's reset makes the same draws.
@@ -59,7 +59,12 @@ class Trials:
         self.members = world.members[:count].copy() if isinstance(world, ReplayedWorld) else np.zeros(count, int)
 
     def __call__(self, policy: LoopPolicy, dither: float = 0.0) -> Outcome:
-        return self._played(Dithered(policy, dither, self.world.lanes(_EPISODES), np.random.default_rng(self.seed + 1)))
+        for tried, noise, outcome in self.outcomes:
+            if tried is policy and noise == dither:
+                return outcome
+        act = Dithered(policy, dither, self.world.lanes(_EPISODES), np.random.default_rng(self.seed + 1))
+        self.outcomes.append((policy, dither, outcome := self._played(act)))
+        return outcome
 
     def _played(self, act: Act) -> Outcome:
         loop, rng = self.loop, np.random.default_rng(self.seed)

@@ -160,8 +160,8 @@ class Playing(Solver):
             raise NumericalError("The solver's values are no longer finite. Check the network and the rewards.")
         self.learner.metrics["train/loss"] = float(loss.detach())
 
-    @property
-    def rollout_rows(self) -> int:
+    def rollout_rows(self, horizon: int | None = None) -> int:
+        """The steps of a rollout, among episodes of at most this length."""
         return min(self.rows, max(64, _MOST_NUMBERS // self.inputs.width))
 
     def layers(self, outputs: int, kind: str) -> Layers:
@@ -189,7 +189,8 @@ class Playing(Solver):
             self._judge(world, schedule, self.policy, size)  # so that a later round must beat the last one's policy
         # A lane must have time to reach the end of a long episode.
         most = int(np.clip(self.last_stage // min(world.horizon or self.length or 1, ENDLESS), 1, self.most_lanes))
-        most = min(most, max(1, self.rollout_rows // _SHORTEST_STRETCH))
+        rows = self.rollout_rows(world.horizon)
+        most = min(most, max(1, rows // _SHORTEST_STRETCH))
         if most > self.twins:
             most -= most % self.twins
         lanes = Lanes(world, self.domain, most, self.exploring_starts, rng, self.twins)
@@ -200,9 +201,7 @@ class Playing(Solver):
         self.begin(lanes)
         while schedule.spent < min(goal, schedule.end):
             with torch.inference_mode():
-                rollout = lanes.run(
-                    lambda states: self.act(states, rng), min(self.rollout_rows, schedule.end - schedule.spent)
-                )
+                rollout = lanes.run(lambda states: self.act(states, rng), min(rows, schedule.end - schedule.spent))
             if len(rollout) > 1:
                 with training(int(rng.integers(2**62)), self.device):
                     self.note_loss(self.train(rollout, problem, schedule.rate, rng))

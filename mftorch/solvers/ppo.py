@@ -17,7 +17,10 @@ from mftorch.solvers.solver import Problem
 from mftorch.worlds.rollouts import Lanes
 
 _RATE, _TRACE, _CLIP = 1e-3, 0.95, 0.2
-_EPOCHS, _MINIBATCH = 6, 512
+_UPDATES, _MOST_MINIBATCHES, _LEAST_MINIBATCH, _MOST_EPOCHS = 48, 8, 256, 12  # for each rollout
+# A slow simulator pays for few steps. Within that many, a rollout is cut to the steps of a few episodes, so that short
+# episodes bring more updates.
+_FEW_STEPS, _EPISODES, _LEAST_ROWS = 600_000, 16, 1024
 _LEAST_FIRST_NOISE, _LEAST_LATER_NOISE, _FRESH_NOISE = 0.35, 0.2, 0.45  # standard deviations, in half ranges
 _MUCH_LOST = 0.25  # of all that was ever gained
 _WIDE_DIMENSIONS = 3  # so many get a first noise of 1. Wide noise on more of them drowns what each one does.
@@ -36,6 +39,10 @@ class PPO(Playing):
         self.log_noise = nn.Parameter(self.tensor(np.full(self.actions.size, np.log(noise), np.float32)))
         self.adam = Adam([*self.mean.parameters(), *self.value.parameters(), self.log_noise], epsilon=1e-6)
         return {"mean": self.mean, "value": self.value, "noise": nn.ParameterList([self.log_noise]), "adam": self.adam}
+
+    def rollout_rows(self, horizon: int | None = None) -> int:
+        early = self.schedule is not None and self.schedule.spent < _FEW_STEPS
+        return min(super().rollout_rows(), max(_EPISODES * horizon, _LEAST_ROWS) if horizon and early else self.rows)
 
     def begin(self, lanes: Lanes) -> None:
         self.lanes = lanes
@@ -72,7 +79,9 @@ class PPO(Playing):
         q: Any = self.learner.q
         self.value.train()
         columns = (inputs, drawn, before, advantages, self.scale.standardised(targets)[:, None])
-        for states, taken, old, lead, wanted in self.minibatches(columns, _MINIBATCH, _EPOCHS):
+        count = int(np.clip(len(rollout) // _LEAST_MINIBATCH, 1, _MOST_MINIBATCHES))
+        batches = self.minibatches(columns, len(rollout) // count, min(_UPDATES // count, _MOST_EPOCHS))
+        for states, taken, old, lead, wanted in batches:
             ratio = (self._log_density(self.mean(states), taken) - old).clamp(max=10).exp()
             gain = torch.minimum(ratio * lead, ratio.clamp(1 - _CLIP, 1 + _CLIP) * lead).mean()
             loss = q.loss(self.value(states), wanted).mean()
@@ -95,7 +104,7 @@ class PPO(Playing):
             return self.actions.at(drawn), drawn
 
         steps = Lanes(problem.world, self.domain, self.most_lanes, self.exploring_starts, rng).run(
-            act, self.rollout_rows
+            act, self.rollout_rows()
         )
         steps = Samples.join([steps, problem.drawn(len(steps) // 2, rng)])
         with torch.no_grad():

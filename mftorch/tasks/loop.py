@@ -149,8 +149,9 @@ class Loop:
         return found == 0
 
     def near(self, states: np.ndarray, margin: np.ndarray) -> np.ndarray:
-        """(N,) whether a state that is `margin` (D,) away, forward or backward, lies outside the limits."""
-        return np.logical_or(*(self.crossed(self.task.layout.moved(states, shift)) for shift in (margin, -margin)))
+        """(N,) whether the state, or one that is `margin` (D,) away, forward or backward, lies outside the limits."""
+        moved = [self.task.layout.moved(states, shift) for shift in (margin, -margin) if margin.any()]
+        return np.any([self.crossed(part) for part in (states, *moved)], 0)
 
     def require_no_past(self, instead: str, controller: bool = False) -> None:
         """For a use that has only observations. It may or may not be able to run a `controller` that keeps state."""

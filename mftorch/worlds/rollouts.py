@@ -12,6 +12,7 @@ from mftorch.worlds.world import Moves, World
 Acting = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]  # (N, D) states to actions, and (N, C) notes on them
 
 _LONGEST_FROM_POOL = 100  # steps, so that a hopeless start cannot use up a lane
+_WIDEST = 128  # starts that a batched world draws however few are played, since their number changes its draws
 
 
 class Lanes:
@@ -84,7 +85,7 @@ def scores(
 
     The seed fixes their starts, so that policies are compared on equal terms.
     """
-    (starts, rng), width = np.random.default_rng(seed).spawn(2), world.lanes(count)
+    (starts, rng), width = np.random.default_rng(seed).spawn(2), world.lanes(_WIDEST if world.batched else count)
     gamma = domain.gamma if domain.task.score == "discounted" else 1.0
     totals, lengths = np.zeros(count), np.zeros(count, int)
     for first in range(0, count, width):
