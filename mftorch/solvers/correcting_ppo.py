@@ -28,6 +28,11 @@ class CorrectingPPO(PPO):
         super().begin(lanes)
         self._set_noise()
 
+    def noise(self, rng: np.random.Generator) -> np.ndarray:
+        """Twins draw opposite noise (antithetic sampling). What a wobble costs in either direction then cancels."""
+        drawn, half = super().noise(rng), len(self.lanes) // 2
+        return drawn if self.lanes.twins == 1 else np.r_[drawn[:half], -drawn[:half]]
+
     def train(self, rollout: Samples, problem: Problem, rate: float, rng: np.random.Generator) -> Tensor:
         loss = super().train(rollout, problem, rate * _RATE * float(self.spread[0]) / _FIRST_NOISE, rng)
         self._set_noise()

@@ -55,8 +55,12 @@ class PPO(Playing):
     def act(self, states: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         """The note is the draw, before it is clipped to the bounds."""
         mean = self.mean.forward(self.inputs(states)).cpu().numpy()
-        drawn = mean + self.spread * rng.standard_normal(mean.shape)
+        drawn = mean + self.spread * self.noise(rng)
         return self.actions.at(drawn), drawn
+
+    def noise(self, rng: np.random.Generator) -> np.ndarray:
+        """(N, K) standard normal draws for the lanes."""
+        return rng.standard_normal((len(self.lanes), self.actions.size))
 
     def train(self, rollout: Samples, problem: Problem, rate: float, rng: np.random.Generator) -> Tensor:
         assert rollout.behaviour is not None
