@@ -1,15 +1,21 @@
 """The pairs of the gap benchmark: a real system, and cheap data whose own policy falls well short in it."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
+from gap_tube import COARSE, Tube, coarsened
+from plants_reactor import COOLANT, NOMINAL, Reactor
+from solver_rule import Actor, score, tuned
+from solver_tanks import FourTanks, tuned_pi
 
 import mftorch
 from mftorch.envs.suite import suite_env
 
 _HEAVY = {"torso": 1.5, "thigh": 0.7, "leg": 1.4, "foot": 1.3, "gear": 0.8}
+_HOPPER, _LANDING = "Hopper-v5", "LunarLander-v3"
 _DECLARED = dict.fromkeys(_HEAVY, (0.5, 2.0))
 
 
@@ -23,7 +29,7 @@ def hopper(
     ranges: tuple[float, float, float] = (1, 1, 1),
 ) -> gym.Env:
     """Each argument is a factor: on a body's mass, on the gears, on the joints' damping, and on each joint's range."""
-    env = gym.make("Hopper-v5")
+    env = gym.make(_HOPPER)
     model = env.unwrapped.model  # type: ignore[attr-defined]
     masses = np.array([1, torso, thigh, leg, foot])
     model.body_mass[:] *= masses
@@ -40,6 +46,21 @@ def cheetah(gravity: float = 1) -> gym.Env:
     return env
 
 
+def reactor_pi(parameters: np.ndarray) -> Actor:
+    """With a bias, and no winding up against the coolant's limits. It serves one batch of episodes."""
+    (gain, rate), bias = np.exp(parameters[:2]), NOMINAL + parameters[2]
+    integral: Any = 0.0
+
+    def act(observations: np.ndarray) -> np.ndarray:
+        nonlocal integral
+        errors = observations[:, :1] - observations[:, 2:]
+        sent = (wanted := bias + (gain + rate) * errors + integral).clip(*COOLANT)
+        integral = integral + rate * errors * (sent == wanted)
+        return sent
+
+    return act
+
+
 class Pair(NamedTuple):
     real: partial[gym.Env]
     cheap: dict[str, Any]  # options of the Task
@@ -48,6 +69,18 @@ class Pair(NamedTuple):
     learners: tuple[str, ...] = ("mfmc",)
     episodes: int = 20  # that score a policy
     held_out: bool = False
+    zoo: str | None = None  # the task whose settings Stable-Baselines3 takes
+    rule: Callable[[Callable[[], gym.Env]], Actor] | None = (
+        None  # a controller, tuned on the simulator that it is given
+    )
+
+    @property
+    def low(self) -> Callable[..., gym.Env]:
+        """The simulator, or the first source."""
+        return self.cheap.get("low") or next(iter(self.cheap["sources"].values()))
+
+    def scored(self, act: Actor) -> float:
+        return score([self.real() for _ in range(self.episodes)], act)
 
     def task(self, seed: int = 0) -> mftorch.Task:
         """A learner starts in the first source, so the seeds take turns at which that is."""
@@ -57,7 +90,9 @@ class Pair(NamedTuple):
 
 
 def _hoppers(real: dict[str, Any], steps: int, **options: Any) -> Pair:
-    return Pair(partial(hopper, **real), {"low": hopper} | options, {"steps": steps}, "hopper", episodes=10)
+    return Pair(
+        partial(hopper, **real), {"low": hopper} | options, {"steps": steps}, "hopper", episodes=10, zoo=_HOPPER
+    )
 
 
 _SOURCES = {
@@ -65,8 +100,8 @@ _SOURCES = {
     "heavy": partial(hopper, 1.8, 1.2, 1.2, 1.6),
     "misleading": partial(hopper, 0.6, 1.5, 0.6, 0.6, gear=-1),
 }
-_MOON = partial(gym.make, "LunarLander-v3", gravity=-2.5)
-_LANDER = partial(gym.make, "LunarLander-v3")
+_MOON = partial(gym.make, _LANDING, gravity=-2.5)
+_LANDER = partial(gym.make, _LANDING)
 _BOTH = ("mfmc", "iwfqi")
 
 PAIRS = {
@@ -75,14 +110,27 @@ PAIRS = {
     "hopper, nothing declared": _hoppers(_HEAVY, 10_000),
     "hopper, narrow joints": _hoppers({"ranges": (0.001, 1, 0.4)}, 10_000),
     "hopper, three sources": Pair(
-        partial(hopper, **_HEAVY), {"sources": _SOURCES}, {"steps": 10_000}, "hoppers", ("iwfqi",), 10
+        partial(hopper, **_HEAVY), {"sources": _SOURCES}, {"steps": 10_000}, "hoppers", ("iwfqi",), 10, zoo=_HOPPER
     ),
     "cheetah, double gravity": Pair(
-        partial(cheetah, 2), {"low": cheetah}, {"steps": 10_000}, "cheetah", episodes=5, held_out=True
+        partial(cheetah, 2),
+        {"low": cheetah},
+        {"steps": 10_000},
+        "cheetah",
+        episodes=5,
+        held_out=True,
+        zoo="HalfCheetah-v5",
     ),
-    "lander": Pair(_LANDER, {"low": _MOON}, {"episodes": 30}, "lander", _BOTH, 50),
+    "lander": Pair(_LANDER, {"low": _MOON}, {"episodes": 30}, "lander", _BOTH, 50, zoo=_LANDING),
     "lander, gravity declared": Pair(
-        _LANDER, {"low": _MOON, "parameters": {"gravity": (-11.9, -1)}}, {"episodes": 3}, "lander", _BOTH, 50, True
+        _LANDER,
+        {"low": _MOON, "parameters": {"gravity": (-11.9, -1)}},
+        {"episodes": 3},
+        "lander",
+        _BOTH,
+        50,
+        True,
+        _LANDING,
     ),
     "acrobot": Pair(
         partial(suite_env, "acrobot"),
@@ -90,5 +138,25 @@ PAIRS = {
         {"steps": 2000},
         "acrobot",
         _BOTH,
+    ),
+    "four tanks": Pair(
+        partial(FourTanks),
+        {"low": partial(FourTanks, 1.15, 0.85)},
+        {"episodes": 3},
+        "tanks",
+        episodes=50,
+        rule=tuned_pi,
+    ),
+    "reactor": Pair(
+        partial(Reactor),
+        {"low": partial(Reactor, 1.15, 0.85)},
+        {"episodes": 3},
+        "reactor",
+        episodes=50,
+        held_out=True,
+        rule=partial(tuned, reactor_pi, np.r_[np.log([100, 20]), 0]),
+    ),
+    "tube": Pair(
+        partial(Tube), {"low": partial(Tube, COARSE), "state_map": coarsened}, {"episodes": 5}, "tube", held_out=True
     ),
 }

@@ -20,7 +20,7 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 import numpy as np
 from solver_rule import FIRST_SEED, PEER_RUNS, RACES, Records, Stopwatch, score
-from solver_tanks import FourTanks, pi_controller, tuned_pi
+from solver_tanks import FourTanks, tuned_pi
 
 import mftorch
 from mftorch import envs
@@ -85,7 +85,7 @@ def baseline(name: str, method: str) -> dict[str, Any]:
 
         return pace(name, method)
     if method == "PI":
-        return {"return": _scored(name, pi_controller(tuned_pi()))}
+        return {"return": _scored(name, tuned_pi())}
     learner, rng = mftorch.MC(task := _task(name)), np.random.default_rng(0)
     played = learner.expensive("evaluate").episodes(learner.domain.uniform, CASES[name].episodes, rng)
     return {"return": float(task.scores(played).mean())}

@@ -8,8 +8,11 @@ compare only on one machine, so that script takes the steps from here, and times
 """
 
 import time
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
+import gymnasium as gym
 import torch
 from solver_rule import FIRST_SEED, PEER_RUNS, PEER_SECONDS, PEER_SEEDS, Records, Stopwatch
 from stable_baselines3 import DQN, PPO, SAC
@@ -50,18 +53,24 @@ ZOO: dict[tuple[str, str], tuple[Any, dict[str, Any], int, bool, int]] = {
 _TIMED_STEPS = {"PPO": 16_384, "DQN": 6000, "SAC": 1500}
 
 
-def _model(name: str, peer: str, seed: int) -> Any:
+def zoo_model(name: str, peer: str, seed: int, make: Callable[[], gym.Env] | None = None, copies: int = 0) -> Any:
+    """With the settings for the task of this `name`, in that task or in the environments that are made."""
     torch.set_num_threads(1)
     torch.set_flush_denormal(True)
-    kind, options, copies, normalised, _ = ZOO[name, peer]
-    env = make_vec_env(name, copies, seed)
+    kind, options, usual, normalised, _ = ZOO[name, peer]
+    env = make_vec_env(make or name, copies or usual, seed)
     env = VecNormalize(env, gamma=options["gamma"]) if normalised else env
     return kind("MlpPolicy", env, seed=seed, device="cpu", **options)
 
 
+def greedy(model: Any, observations: Any) -> Any:
+    scaling = model.get_vec_normalize_env()
+    return model.predict(scaling.normalize_obs(observations) if scaling else observations, deterministic=True)[0]
+
+
 def pace(name: str, peer: str) -> dict[str, Any]:
     """The CPU seconds of a step once training has begun, and the steps before it does."""
-    model = _model(name, peer, FIRST_SEED)
+    model = zoo_model(name, peer, FIRST_SEED)
     idle = getattr(model, "learning_starts", 0)
     before, began = model.learn(idle + 1).num_timesteps, time.process_time()
     steps = model.learn(_TIMED_STEPS[peer], reset_num_timesteps=False).num_timesteps - before
@@ -69,13 +78,8 @@ def pace(name: str, peer: str) -> dict[str, Any]:
 
 
 def race(name: str, peer: str, seed: int) -> dict[str, Any]:
-    model, (normalised, total) = _model(name, peer, seed), ZOO[name, peer][3:]
-    env = model.env
-
-    def act(observations: Any) -> Any:
-        return model.predict(env.normalize_obs(observations) if normalised else observations, deterministic=True)[0]
-
-    watch = Stopwatch(name, time.process_time())
+    model, total = zoo_model(name, peer, seed), ZOO[name, peer][4]
+    act, watch = partial(greedy, model), Stopwatch(name, time.process_time())
 
     def goes_on(*_: Any) -> bool:
         watch.look(act)

@@ -9,6 +9,7 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
+from scipy.optimize import minimize
 
 Actor = Callable[[np.ndarray], Any]  # a batch of observations to a batch of the environment's actions
 
@@ -16,6 +17,7 @@ FIRST_SEED, PEER_SEEDS, PEER_SECONDS = 3000, 3, 600
 PEER_RUNS = Path(__file__).with_name("solver_peers.jsonl")
 RACES = {"LunarLander-v3": 200, "Hopper-v5": 2500, "HalfCheetah-v5": 4000}  # the return that ends each race
 _RACE_EPISODES, _FIRST_LOOK, _LOOK_GROWTH = 10, 4.0, 1.1
+_TUNING_EPISODES, _TUNING_TRIALS = 8, 80
 
 
 def score(envs: list[gym.Env], act: Actor, first_seed: int = 10**6) -> float:
@@ -28,6 +30,13 @@ def score(envs: list[gym.Env], act: Actor, first_seed: int = 10**6) -> float:
         running = [step for step in steps if not (step[3] or step[4])]
         envs, observations = [step[0] for step in running], [step[1] for step in running]
     return total / count
+
+
+def tuned(rule: Callable[[np.ndarray], Actor], start: np.ndarray, make: Callable[[], gym.Env]) -> Actor:
+    """The `rule` with the parameters that Nelder-Mead finds best in these environments."""
+    envs = [make() for _ in range(_TUNING_EPISODES)]
+    options = {"maxfev": _TUNING_TRIALS, "initial_simplex": np.r_[[start], start + 0.5 * np.eye(len(start))]}
+    return rule(minimize(lambda point: -score(envs, rule(point), 0), start, method="Nelder-Mead", options=options).x)
 
 
 @cache

@@ -1,27 +1,29 @@
 """PC-Gym's four tanks, tracking random set-points, and a PI controller that is tuned on them."""
 
 from collections.abc import Callable
-from functools import cache
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
-from scipy.optimize import minimize
+from solver_rule import Actor, tuned
 
 _STEPS, _PUMPS = 60, (0.1, 10.0)
-_TUNING_EPISODES, _TUNING_TRIALS = 8, 80
 
 
 class FourTanks(gym.Wrapper):
     """Each episode draws two set-points for each upper tank, and changes to the second halfway.
 
-    PC-Gym ignores seeds, and reports its time limit as an ending. Both are put right here.
+    PC-Gym ignores seeds, and reports its time limit as an ending. Both are put right here. The arguments are factors
+    on the pumps' gains and on the upper tanks' outlets.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, pumps: float = 1.0, outlets: float = 1.0) -> None:
         from pcgym import make_env
+        from pcgym.model_classes import four_tank
 
-        options = {"model": "four_tank", "N": _STEPS, "tsim": 1000, "normalise_a": False, "normalise_o": False}
+        factors = {"k1": pumps, "k2": pumps, "a3": outlets, "a4": outlets}
+        model = four_tank(**{name: factor * getattr(four_tank, name) for name, factor in factors.items()})
+        options = {"custom_model": model, "N": _STEPS, "tsim": 1000, "normalise_a": False, "normalise_o": False}
         options |= {"x0": np.array([0.141, 0.112, 0.072, 0.42, 0, 0]), "SP": dict.fromkeys(("h3", "h4"), [0] * _STEPS)}
         options["a_space"] = {"low": np.full(2, _PUMPS[0], np.float32), "high": np.full(2, _PUMPS[1], np.float32)}
         options["o_space"] = {"low": np.zeros(6, np.float32), "high": np.full(6, 1.5, np.float32)}
@@ -39,7 +41,7 @@ class FourTanks(gym.Wrapper):
         return observation, float(reward), False, ended, {}
 
 
-def pi_controller(parameters: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+def pi_controller(parameters: np.ndarray) -> Actor:
     """One loop a tank, with a bias, and with no winding up against a pump's limits. It serves one batch of episodes."""
     gains, rates, bias = np.exp(parameters).reshape(3, 2)
     integral: Any = 0.0
@@ -55,11 +57,5 @@ def pi_controller(parameters: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
     return act
 
 
-@cache
-def tuned_pi() -> np.ndarray:
-    from solver_rule import score
-
-    envs: list[gym.Env] = [FourTanks() for _ in range(_TUNING_EPISODES)]
-    start = np.log([50, 50, 5, 5, 6, 6])
-    options = {"maxfev": _TUNING_TRIALS, "initial_simplex": np.r_[[start], start + 0.5 * np.eye(6)]}
-    return minimize(lambda point: -score(envs, pi_controller(point), 0), start, method="Nelder-Mead", options=options).x
+def tuned_pi(make: Callable[[], gym.Env] = FourTanks) -> Actor:
+    return tuned(pi_controller, np.log([50, 50, 5, 5, 6, 6]), make)
