@@ -57,5 +57,9 @@ class PuddleWorld(BatchEnv):
             + rng.normal(0, 0.2, states.shape)
         )
         moved = moved.clip(0, 10)
-        rewards = -1 - 100 * depth + rng.normal(0, 0.1, len(states))
-        return moved, rewards, namespace(states).hypot(*(moved - beside(states, self.goal)).T) < 1.41
+        # No episode steps from within its goal, but a source with another goal has samples there.
+        rewards = -1 - 100 * depth + self._at_goal(states) + rng.normal(0, 0.1, len(states))
+        return moved, rewards, self._at_goal(moved)
+
+    def _at_goal(self, states: np.ndarray) -> np.ndarray:
+        return namespace(states).hypot(*(states - beside(states, self.goal)).T) < 1.41
