@@ -17,8 +17,10 @@ from mftorch import RBT, SDT, InputError, MftorchWarning, PaperFQI, PaperIWFQI, 
 from mftorch.cli import reproduce
 from mftorch.cli.config import compose
 from mftorch.cli.main import main
+from mftorch.data.samples import Samples
 from mftorch.envs import Dam, PuddleWorld, iwfqi_paper_task
 from mftorch.estimators.relevance import Steps, compliance, relevance
+from mftorch.estimators.weights import effective_sample_size
 from mftorch.experiments import published
 from mftorch.experiments.paper_figures import FIGURES
 from mftorch.models.forest import Forest, Nodes
@@ -118,6 +120,45 @@ def test_ideal_weights_are_the_true_density_ratios():
     assert learner.weights(task.sources["source_1"], None) == pytest.approx(densities[0] / densities[1])
     with pytest.raises(InputError, match="true models"):
         PaperIWFQI(Task(high, sources=[logs]), Trees(), ideal=True).learn(1)
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_ideal_weights_give_each_source_its_own_model(order):
+    worlds = {"same": PuddleWorld(), "dry": PuddleWorld(puddles=[])}
+    worlds = dict(list(worlds.items())[::order])
+    sources = {name: scattered(world, 50, 0, (0.5, 3.5), (1.5, 4.5)) for name, world in worlds.items()}
+    task = Task(PuddleWorld(), list(worlds.values()), sources)
+    learner = PaperIWFQI(task, Trees(**FEW), ideal=True, reward_noise=0.01, state_noise=0.04)
+    learner.prepare()
+    weights = np.split(learner.weights(Samples.join(list(learner.sources.values())), None), 2)
+    weights = dict(zip(learner.sources, weights, strict=True))
+    assert (weights["same"] == 1).all() and (weights["dry"][:, 0] == 0).all()
+
+
+# The mean weights and the effective sample size of the rewards that the authors' result files record, in a first
+# round with that many target samples. On the dam their transition weights hold a random draw, so they cannot be met.
+@pytest.mark.parametrize(
+    ("problem", "target_samples", "reward_mean", "reward_size", "transition_mean"),
+    [
+        ("puddle_shared", 500, 0.637287, 719.376, 1.0),
+        ("puddle", 500, 0.624099, 444.722, 0.942004),
+        ("acrobot", 1000, 0.471713, 4442.32, 0.949994),
+        ("dam", 360, 0.330288, 22765.3, None),
+    ],
+)
+def test_ideal_weights_are_those_that_the_authors_recorded(
+    public_data, problem, target_samples, reward_mean, reward_size, transition_mean
+):
+    paper = compose([f"experiment=iwfqi_{problem}"]).paper
+    noise = {"reward_noise": paper.ideal_reward_noise, "state_noise": paper.ideal_state_noise}
+    task = iwfqi_paper_task(problem, public_data / "iwfqi-sources")
+    learner = PaperIWFQI(task, Trees(), ideal=True, kernels=paper.kernels, **noise)
+    learner.prepare()
+    weights = learner.weights(Samples.join(list(learner.sources.values())), None)
+    rewards, transitions = np.r_[np.ones((target_samples, 2)), weights].T
+    # Their puddles have a covariance of 1e-5 between x and y, which shows in the fourth digit.
+    assert (rewards.mean(), effective_sample_size(rewards)) == pytest.approx((reward_mean, reward_size), rel=1e-3)
+    assert transition_mean is None or transitions.mean() == pytest.approx(transition_mean, rel=1e-3)
 
 
 def test_compliance_and_relevance_agree_with_loops_over_pairs():

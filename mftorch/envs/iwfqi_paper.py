@@ -14,14 +14,14 @@ PROBLEMS = ("puddle", "puddle_shared", "acrobot", "acrobot_rotate", "dam")
 
 
 def iwfqi_paper_task(problem: str = "puddle", data: str | PathLike[str] | None = None, **changes: Any) -> Task:
-    """`data` is a folder with the authors' samples, named as `dam_1.csv` is. `puddle_shared` never uses it.
+    """`data` is a folder with the authors' samples, named as `dam_1.csv` and `puddle_shared_1.csv` are.
 
     The simulators are the sources' true models, in the sources' order, which is what ideal weights need.
     """
     require_choice("problem", problem, PROBLEMS)
-    family, shared = problem.split("_")[0], problem == "puddle_shared"
+    family, shared = problem.removesuffix("_rotate"), problem == "puddle_shared"
     models: list[Any]
-    if family == "puddle":
+    if family.startswith("puddle"):
         make, tests = puddle_shared_task if shared else puddle_task, 5
         models = [puddle.PuddleWorld(**facts, slowing=not shared) for facts in puddle.SOURCES]
     elif family == "acrobot":
@@ -29,7 +29,7 @@ def iwfqi_paper_task(problem: str = "puddle", data: str | PathLike[str] | None =
     else:
         make, tests, models = dam_task, 10, [dam.Dam(**facts) for facts in dam.SOURCES]
     sources: list[Any] = [rollout for rollout, _ in make().sources.values()]  # type: ignore[misc]
-    if data is not None and not shared:
+    if data is not None:
         sources = [Path(data).expanduser() / f"{family}_{number}.csv" for number in range(1, len(models) + 1)]
         if missing := [path.name for path in sources if not path.is_file()]:
             raise InputError(f"{data} lacks the authors' source samples {', '.join(missing)}. See docs/papers.md.")

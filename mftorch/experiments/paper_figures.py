@@ -69,8 +69,7 @@ def _iwfqi(name: str, problem: str, cost: str, note: str = "") -> PaperFigure:
         Curve(key, methods[key][0], (f"experiment=iwfqi_{name}", f"learner={methods[key][1]}"), points)
         for key, points in IWFQI[name].items()
     ]
-    unused = name in ("puddle_shared", "dam_long")
-    data = "" if unused else "The authors' source samples, in place of our own rollouts"
+    data = "" if name == "dam_long" else "The authors' source samples, in place of our own rollouts"
     return PaperFigure(f"IWFQI on {problem}", cost, 20, "discounted return", {"": curves}, 0, note, data)
 
 
@@ -83,12 +82,7 @@ FIGURES = {
         "nas_cifar10", "cifar10", "The paper used cifar10-valid, about 4 points lower: compare only the order."
     ),
     "puddle": _iwfqi("puddle", "the puddle world", "1 h"),
-    "puddle_shared": _iwfqi(
-        "puddle_shared",
-        "the puddle world with shared dynamics",
-        "1 h",
-        "The sources are our own rollouts, not the authors' samples, and the results depend on them.",
-    ),
+    "puddle_shared": _iwfqi("puddle_shared", "the puddle world with shared dynamics", "1 h"),
     "acrobot": _iwfqi("acrobot", "the acrobot", "15 h"),
     "acrobot_rotate": _iwfqi("acrobot_rotate", "the acrobot, with the rotating source alone", "10 h"),
     "dam": _iwfqi("dam", "the dam", "35 h"),

@@ -53,7 +53,7 @@ class PaperIWFQI(SampleTransfer):
 
     def prepare(self) -> None:
         self._kernels = paper_kernels(self.settings.kernels, len(self.task.layout))
-        known = (self.task.high, *self._systems) if self.settings.ideal and self.task.sources else ()
+        known = (self.task.high, *self._systems.values()) if self.settings.ideal and self.task.sources else ()
         if not all(system and system.batch for system in known):
             raise InputError(
                 "Ideal weights need the true models: the high-fidelity environment and each source's must be a "
@@ -66,20 +66,21 @@ class PaperIWFQI(SampleTransfer):
         """(2, N, B) each source's means and variances at its own samples."""
         assert self.sources is not None
         parts, rng = [], np.random.default_rng(0)
-        for samples, system in zip(self.sources.values(), self._systems, strict=True):
+        for name, samples in self.sources.items():
             if self.settings.ideal:
-                parts.append(self._truth(system, samples))
+                parts.append(self._truth(self._systems[name], samples))
             else:
                 pairs = zip(self._kernels.values(), self._outcomes(samples).T, strict=True)
                 parts.append(np.stack([predict_own(kernel, self.inputs(samples), y, rng) for kernel, y in pairs], -1))
         return np.concatenate(parts, 1)
 
     @property
-    def _systems(self) -> list[System | None]:
-        """The environment behind each source, where it is known."""
-        sources, simulators = self.task.sources.values(), self.task.simulators
+    def _systems(self) -> dict[str, System | None]:
+        """The environment behind each source, where it is known. It goes by name, since `self.sources` is sorted."""
+        sources, simulators = self.task.sources, self.task.simulators
         listed: list[Any] = simulators if len(simulators) == len(sources) else [None] * len(sources)
-        return [low if isinstance(given, Samples) else given[1] for given, low in zip(sources, listed, strict=True)]
+        pairs = zip(sources.items(), listed, strict=True)
+        return {name: low if isinstance(given, Samples) else given[1] for (name, given), low in pairs}
 
     def _outcomes(self, samples: Samples) -> np.ndarray:
         """(N, B) the reward and the weighed columns of the next state."""
