@@ -19,7 +19,7 @@ class RBT(SampleTransfer):
         settings, target = self.settings, self._steps(self.target)
         shares = _chances(np.array([compliance(target, self._steps(s), settings.bandwidth) for s in sources.values()]))
         drawn = {}
-        for (name, source), count in zip(sources.items(), rng.multinomial(settings.draws, shares), strict=True):
+        for (name, source), count in zip(sources.items(), (settings.draws * shares).astype(int), strict=True):
             chances = _chances(relevance(self._steps(source), target, settings.bandwidth, settings.mass))
             drawn[name] = source[rng.choice(len(source), count, p=chances)]
         self.log_shares({name: len(part) for name, part in drawn.items()})
