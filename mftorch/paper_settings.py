@@ -27,6 +27,7 @@ class TreesSettings(Options):
     trees: int = option(50, 1)
     min_split: int = option(2, 2)  # the fewest samples in a node that may be split
     min_leaf: int = option(1, 1)
+    min_variance: float = option(0.0, 0)  # a node whose targets' weighted variance is at most this is a leaf
     action_inputs: list[float] | None = None  # one number an action, for a single forest; None: a forest for each
 
     def __post_init__(self) -> None:
