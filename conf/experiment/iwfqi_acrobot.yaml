@@ -8,7 +8,7 @@ defaults:
 env: { problem: acrobot }
 budget: { episodes: 200 }
 learner: { round_episodes: 10, iterations: 50, epsilon: 0.1 }
-q: { trees: 50, min_split: 5, min_leaf: 2 }
+q: { trees: 50, min_split: 5, min_leaf: 2, min_variance: 1.0e-7 }
 paper:
   kernels: acrobot
   gp_rows: 10000

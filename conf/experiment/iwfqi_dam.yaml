@@ -8,7 +8,7 @@ defaults:
 env: { problem: dam }
 budget: { episodes: 10 }
 learner: { round_episodes: 1, iterations: 60, epsilon: 0.3 }
-q: { trees: 100, min_split: 10, min_leaf: 1, action_inputs: [0, 3, 5, 7, 10, 15, 20, 30] }
+q: { trees: 100, min_split: 10, min_leaf: 1, min_variance: 1.0e-7, action_inputs: [0, 3, 5, 7, 10, 15, 20, 30] }
 paper:
   kernels: dam
   reward_noise: 0.25

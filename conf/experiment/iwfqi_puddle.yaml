@@ -8,7 +8,7 @@ defaults:
 env: { problem: puddle }
 budget: { episodes: 60 }
 learner: { round_episodes: 10, iterations: 60, epsilon: 0.3 }
-q: { trees: 50, min_split: 2, min_leaf: 1 }
+q: { trees: 50, min_split: 2, min_leaf: 1, min_variance: 1.0e-7 }
 paper:
   kernels: fitted
   reward_noise: 0.1

@@ -1,7 +1,6 @@
 """Extremely randomised regression trees as plain arrays, which a checkpoint can hold and compiled code can walk."""
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numba import njit
@@ -18,13 +17,6 @@ class Nodes(NamedTuple):
     feature: np.ndarray
     threshold: np.ndarray
     value: np.ndarray
-
-    @classmethod
-    def of(cls, tree: Any) -> "Nodes":
-        """Those of a fitted scikit-learn tree."""
-        nodes = tree.tree_
-        links = (part.astype(np.int32) for part in (nodes.children_left, nodes.children_right, nodes.feature))
-        return cls._make([*links, nodes.threshold.copy(), nodes.value[:, 0, 0].copy()])
 
 
 class Forest:
@@ -49,10 +41,6 @@ class Forest:
         limits = max(settings.min_split, 2 * settings.min_leaf), settings.min_leaf, settings.min_variance
         *nodes, sizes = _grow(np.ascontiguousarray(inputs.T), goals, weights, settings.trees, *limits, rng)
         return cls(Nodes(*(part[: sizes.sum()].copy() for part in nodes)), sizes)
-
-    @classmethod
-    def of(cls, trees: Sequence[Nodes]) -> "Forest":
-        return cls(Nodes(*map(np.concatenate, zip(*trees, strict=True))), np.array([len(tree.left) for tree in trees]))
 
     def checked(self, columns: int) -> "Forest":
         """Compiled code checks no index, so arrays that come from a file must pass this first."""
