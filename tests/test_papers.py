@@ -17,12 +17,15 @@ from mftorch import RBT, SDT, InputError, MftorchWarning, PaperFQI, PaperIWFQI, 
 from mftorch.cli import reproduce
 from mftorch.cli.config import compose
 from mftorch.cli.main import main
+from mftorch.data.samples import Samples
 from mftorch.envs import Dam, PuddleWorld, iwfqi_paper_task
 from mftorch.estimators.relevance import Steps, compliance, relevance
+from mftorch.estimators.weights import effective_sample_size
 from mftorch.experiments import published
 from mftorch.experiments.paper_figures import FIGURES
 from mftorch.models.forest import Forest, Nodes
 from mftorch.models.paper_gp import paper_kernels, predict, predict_own
+from mftorch.paper_settings import TreesSettings
 from mftorch.solvers.fitted import FittedQ
 
 FEW = {"trees": 5}
@@ -47,12 +50,37 @@ def test_a_forest_predicts_what_scikit_learn_does():
     rng, levels = np.random.default_rng(0), np.float32([0, 3, 5, 20])
     inputs, points = np.c_[rng.random((300, 2)), rng.choice(levels, 300)], rng.random((50, 2), np.float32)
     model = ExtraTreesRegressor(7, random_state=0).fit(inputs, inputs[:, 0] * inputs[:, 2] + rng.random(300))
-    forest = Forest.of([Nodes.of(tree) for tree in model.estimators_]).checked(2)
+    trees = [tree.tree_ for tree in model.estimators_]
+    parts = [(t.children_left, t.children_right, t.feature, t.threshold, t.value[:, 0, 0]) for t in trees]
+    *links, threshold, value = map(np.concatenate, zip(*parts, strict=True))
+    nodes = Nodes(*map(np.int32, links), threshold, value)
+    forest = Forest(nodes, np.array([tree.node_count for tree in trees])).checked(2)
     expected = np.stack([model.predict(np.c_[points, np.full(50, level)]) for level in levels], 1)
     assert forest(points, levels) == pytest.approx(expected)
     forest.nodes.right[0] = 10**6
     with pytest.raises(InputError, match="damaged"):
         forest.checked(2)
+
+
+@pytest.mark.parametrize(("min_split", "min_leaf"), [(2, 1), (10, 1), (5, 3)])
+def test_trees_grow_as_scikit_learns_do(min_split, min_leaf):
+    rng, count = np.random.default_rng(0), 400
+    inputs, points = np.c_[rng.random((40, 2)), np.ones(40)].astype(np.float32), rng.random((100, 3), np.float32)
+    # Sums of whole numbers are exact, so scikit-learn breaks the ties between columns by chance and not by rounding.
+    goals, weights = (3000 * inputs[:, 0] + rng.normal(0, 1000, 40)).round(), 2.0 ** rng.integers(8, size=40)
+    model = ExtraTreesRegressor(count, min_samples_split=min_split, min_samples_leaf=min_leaf, random_state=0)
+    trees = model.fit(inputs, goals, weights).estimators_
+    forest = Forest.grown(inputs, goals, weights, TreesSettings(10 * count, min_split, min_leaf), rng).checked(3)
+    theirs, sizes = np.array([tree.predict(points) for tree in trees]), [tree.tree_.node_count for tree in trees]
+    errors = (forest(points, np.float32([0]))[:, 0] - theirs.mean(0)) / (theirs.std(0) / count**0.5)
+    assert np.mean(errors**2) < 2 and forest.sizes.mean() == pytest.approx(np.mean(sizes), rel=0.03)
+
+
+@pytest.mark.parametrize(("min_variance", "expected"), [(0.0, 5), (1e-7, 1)])
+def test_a_negligible_sample_has_a_leaf_of_its_own_unless_min_variance_is_set(min_variance, expected):
+    inputs, settings = np.float32([[0], [1]]), TreesSettings(min_variance=min_variance)
+    forest = Forest.grown(inputs, np.array([1.0, 5.0]), np.array([1, 1e-10]), settings, np.random.default_rng(0))
+    assert forest(inputs, np.float32([0]))[:, 0] == pytest.approx([1, expected])
 
 
 @pytest.mark.parametrize("inputs", [None, [5, -1]])
@@ -118,6 +146,45 @@ def test_ideal_weights_are_the_true_density_ratios():
     assert learner.weights(task.sources["source_1"], None) == pytest.approx(densities[0] / densities[1])
     with pytest.raises(InputError, match="true models"):
         PaperIWFQI(Task(high, sources=[logs]), Trees(), ideal=True).learn(1)
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_ideal_weights_give_each_source_its_own_model(order):
+    worlds = {"same": PuddleWorld(), "dry": PuddleWorld(puddles=[])}
+    worlds = dict(list(worlds.items())[::order])
+    sources = {name: scattered(world, 50, 0, (0.5, 3.5), (1.5, 4.5)) for name, world in worlds.items()}
+    task = Task(PuddleWorld(), list(worlds.values()), sources)
+    learner = PaperIWFQI(task, Trees(**FEW), ideal=True, reward_noise=0.01, state_noise=0.04)
+    learner.prepare()
+    weights = np.split(learner.weights(Samples.join(list(learner.sources.values())), None), 2)
+    weights = dict(zip(learner.sources, weights, strict=True))
+    assert (weights["same"] == 1).all() and (weights["dry"][:, 0] == 0).all()
+
+
+# The mean weights and the effective sample size of the rewards that the authors' result files record, in a first
+# round with that many target samples. On the dam their transition weights hold a random draw, so they cannot be met.
+@pytest.mark.parametrize(
+    ("problem", "target_samples", "reward_mean", "reward_size", "transition_mean"),
+    [
+        ("puddle_shared", 500, 0.637287, 719.376, 1.0),
+        ("puddle", 500, 0.624099, 444.722, 0.942004),
+        ("acrobot", 1000, 0.471713, 4442.32, 0.949994),
+        ("dam", 360, 0.330288, 22765.3, None),
+    ],
+)
+def test_ideal_weights_are_those_that_the_authors_recorded(
+    public_data, problem, target_samples, reward_mean, reward_size, transition_mean
+):
+    paper = compose([f"experiment=iwfqi_{problem}"]).paper
+    noise = {"reward_noise": paper.ideal_reward_noise, "state_noise": paper.ideal_state_noise}
+    task = iwfqi_paper_task(problem, public_data / "iwfqi-sources")
+    learner = PaperIWFQI(task, Trees(), ideal=True, kernels=paper.kernels, **noise)
+    learner.prepare()
+    weights = learner.weights(Samples.join(list(learner.sources.values())), None)
+    rewards, transitions = np.r_[np.ones((target_samples, 2)), weights].T
+    # Their puddles have a covariance of 1e-5 between x and y, which shows in the fourth digit.
+    assert (rewards.mean(), effective_sample_size(rewards)) == pytest.approx((reward_mean, reward_size), rel=1e-3)
+    assert transition_mean is None or transitions.mean() == pytest.approx(transition_mean, rel=1e-3)
 
 
 def test_compliance_and_relevance_agree_with_loops_over_pairs():
