@@ -70,7 +70,7 @@ def rounds(bench: Bench) -> Table:
     for name, episodes in bench.size({"puddle": 10, "dam": 1}, {"puddle": 1}).items():
         shared = [f"budget.episodes={episodes}", f"learner.round_episodes={episodes}", f"seed={SEED}"]
         shared += bench.size([], ["learner.iterations=3"])
-        ours = [f"env={name}", *shared, *([f"env.sources='{data}/{name}_*.csv'"] if data else [])]
+        ours = [f"env={name}", *shared, *([f"env.sources='{data}/{name}_?.csv'"] if data else [])]
         preset = [f"experiment=iwfqi_{name}", *shared, *([f"env.data='{data}'"] if data else [])]
         new, whole = bench.job("first_round", overrides=ours), bench.command(*ours)
         old = None if name in bench.options.no_preset else bench.job("first_round", overrides=preset)

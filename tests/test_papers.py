@@ -25,7 +25,6 @@ from mftorch.experiments import published
 from mftorch.experiments.paper_figures import FIGURES
 from mftorch.models.forest import Forest, Nodes
 from mftorch.models.paper_gp import paper_kernels, predict, predict_own
-from mftorch.paper_settings import TreesSettings
 from mftorch.solvers.fitted import FittedQ
 
 FEW = {"trees": 5}
@@ -50,11 +49,7 @@ def test_a_forest_predicts_what_scikit_learn_does():
     rng, levels = np.random.default_rng(0), np.float32([0, 3, 5, 20])
     inputs, points = np.c_[rng.random((300, 2)), rng.choice(levels, 300)], rng.random((50, 2), np.float32)
     model = ExtraTreesRegressor(7, random_state=0).fit(inputs, inputs[:, 0] * inputs[:, 2] + rng.random(300))
-    trees = [tree.tree_ for tree in model.estimators_]
-    parts = [(t.children_left, t.children_right, t.feature, t.threshold, t.value[:, 0, 0]) for t in trees]
-    *links, threshold, value = map(np.concatenate, zip(*parts, strict=True))
-    nodes = Nodes(*map(np.int32, links), threshold, value)
-    forest = Forest(nodes, np.array([tree.node_count for tree in trees])).checked(2)
+    forest = Forest.of([Nodes.of(tree) for tree in model.estimators_]).checked(2)
     expected = np.stack([model.predict(np.c_[points, np.full(50, level)]) for level in levels], 1)
     assert forest(points, levels) == pytest.approx(expected)
     forest.nodes.right[0] = 10**6
@@ -62,24 +57,11 @@ def test_a_forest_predicts_what_scikit_learn_does():
         forest.checked(2)
 
 
-@pytest.mark.parametrize(("min_split", "min_leaf"), [(2, 1), (10, 1), (5, 3)])
-def test_trees_grow_as_scikit_learns_do(min_split, min_leaf):
-    rng, count = np.random.default_rng(0), 400
-    inputs, points = np.c_[rng.random((40, 2)), np.ones(40)].astype(np.float32), rng.random((100, 3), np.float32)
-    # Sums of whole numbers are exact, so scikit-learn breaks the ties between columns by chance and not by rounding.
-    goals, weights = (3000 * inputs[:, 0] + rng.normal(0, 1000, 40)).round(), 2.0 ** rng.integers(8, size=40)
-    model = ExtraTreesRegressor(count, min_samples_split=min_split, min_samples_leaf=min_leaf, random_state=0)
-    trees = model.fit(inputs, goals, weights).estimators_
-    forest = Forest.grown(inputs, goals, weights, TreesSettings(10 * count, min_split, min_leaf), rng).checked(3)
-    theirs, sizes = np.array([tree.predict(points) for tree in trees]), [tree.tree_.node_count for tree in trees]
-    errors = (forest(points, np.float32([0]))[:, 0] - theirs.mean(0)) / (theirs.std(0) / count**0.5)
-    assert np.mean(errors**2) < 2 and forest.sizes.mean() == pytest.approx(np.mean(sizes), rel=0.03)
-
-
 @pytest.mark.parametrize(("min_variance", "expected"), [(0.0, 5), (1e-7, 1)])
 def test_a_negligible_sample_has_a_leaf_of_its_own_unless_min_variance_is_set(min_variance, expected):
-    inputs, settings = np.float32([[0], [1]]), TreesSettings(min_variance=min_variance)
-    forest = Forest.grown(inputs, np.array([1.0, 5.0]), np.array([1, 1e-10]), settings, np.random.default_rng(0))
+    inputs = np.float32([[0], [1]])
+    model = ExtraTreesRegressor(1, random_state=0).fit(inputs, [1.0, 5.0], [1, 1e-10])
+    forest = Forest.of([Nodes.of(model.estimators_[0], min_variance)]).checked(1)
     assert forest(inputs, np.float32([0]))[:, 0] == pytest.approx([1, expected])
 
 

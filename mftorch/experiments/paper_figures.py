@@ -82,7 +82,7 @@ FIGURES = {
         "nas_cifar10", "cifar10", "The paper used cifar10-valid, about 4 points lower: compare only the order."
     ),
     "puddle": _iwfqi("puddle", "the puddle world", "1 h"),
-    "puddle_shared": _iwfqi("puddle_shared", "the puddle world with shared dynamics", "21 min"),
+    "puddle_shared": _iwfqi("puddle_shared", "the puddle world with shared dynamics", "1 h"),
     "acrobot": _iwfqi("acrobot", "the acrobot", "15 h"),
     "acrobot_rotate": _iwfqi("acrobot_rotate", "the acrobot, with the rotating source alone", "10 h"),
     "dam": _iwfqi("dam", "the dam", "35 h"),

@@ -1,4 +1,4 @@
-"""Extremely randomised trees (Geurts et al., 2006) as a Q-function."""
+"""Extremely randomised trees (Geurts et al., 2006) as a Q-function. scikit-learn grows them."""
 
 from dataclasses import asdict, dataclass, replace
 from typing import Any
@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 import torch
 from scipy.spatial import KDTree
+from sklearn import config_context
+from sklearn.tree import ExtraTreeRegressor
 from torch import Tensor
 
 from mftorch.data.layout import Layout
@@ -60,9 +62,11 @@ class TreeValues(ActionValues):
 
 
 class _Regression(Regression):
+    """It grows the trees one by one, since on small data ExtraTreesRegressor spends half its time on set-up."""
+
     def __init__(self, settings: TreesSettings, design: Design):
         self.settings, self.design, self.centre = settings, design, np.median(design.states, 0)
-        self.rng = np.random.default_rng(design.rng.integers(2**32))
+        self.random = np.random.RandomState(design.rng.integers(2**32))
         # Neighbours take the same path through a tree, so in this order the processor foresees most branches.
         rows, self.order = _neighbourly(design.states), _neighbourly(design.queries)
         inputs = design.states - self.centre
@@ -85,7 +89,13 @@ class _Regression(Regression):
         return replace(self.values, offset=offset)
 
     def _grow(self, rows: np.ndarray, goals: np.ndarray) -> Forest:
-        return Forest.grown(self.inputs[rows], goals[rows], self.design.weights[rows], self.settings, self.rng)
+        settings, data = self.settings, (self.inputs[rows], goals[rows], self.design.weights[rows])
+        tree = ExtraTreeRegressor(
+            min_samples_split=settings.min_split, min_samples_leaf=settings.min_leaf, random_state=self.random
+        )
+        with config_context(assume_finite=True, skip_parameter_validation=True):
+            fits = (tree.fit(*data, check_input=False) for _ in range(settings.trees))
+            return Forest.of([Nodes.of(fit, settings.min_variance) for fit in fits])
 
 
 def _neighbourly(states: np.ndarray) -> np.ndarray:
