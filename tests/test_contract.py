@@ -29,6 +29,10 @@ def test_the_contract_holds_among_discrete_states(kind):
     check_learner(kind, discrete=True, **small(kind))
 
 
+def test_the_contract_holds_with_continuous_actions(quick_critics):
+    check_learner(mftorch.MFMC, continuous=True, **small(mftorch.MFMC) | {"solver": "ppo", "low_steps": 1000})
+
+
 class Forgetful(mftorch.FQI):
     fits = 0
 
@@ -66,11 +70,23 @@ class Spendthrift(mftorch.FQI):
         return super().update(rng)
 
 
+class Nosy(mftorch.FQI):
+    def update(self, rng):
+        return super().update(rng if type(self).targets is Nosy.targets else rng.spawn(1)[0])
+
+
+class Squaring(mftorch.Auto):
+    @property
+    def own_loss(self):
+        return super().own_loss and None
+
+
 @pytest.mark.parametrize(
     ("kind", "promise"),
     [
         (Forgetful, "state_dict"),
         (Unseeded, "same seed"),
+        (Nosy, "only call their parents"),
         (Global, "not a global one"),
         (Lawless, "illegal action"),
         (Contrary, "solve a corridor"),
@@ -80,3 +96,8 @@ class Spendthrift(mftorch.FQI):
 def test_a_broken_promise_is_named(kind, promise):
     with pytest.raises(AssertionError, match=promise):
         check_learner(kind, **small(kind))
+
+
+def test_a_last_layer_that_ignores_the_loss_is_named():
+    with pytest.raises(AssertionError, match="loss decide the fit"):
+        check_learner(mftorch.FQI, **small(mftorch.FQI) | {"q": Squaring(steps=10, width=8)})

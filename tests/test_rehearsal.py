@@ -1,4 +1,4 @@
-"""Screening, the emulator, trials, and the network's two quick paths."""
+"""Screening, the emulator, trials, and the network's steps and single states."""
 
 from copy import deepcopy
 
@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 import torch
 from torch import nn
-from worlds import Line, logs
+from worlds import Line, logs, quick
 
 import mftorch
 from mftorch.data.samples import Samples
 from mftorch.estimators.screening import contradictions
-from mftorch.models.descent import Descent, PerceptronDescent, perceptron
+from mftorch.models.adam import Adam
 from mftorch.models.emulator import Emulator
 from mftorch.models.outcomes import TargetModel
 from mftorch.models.termination import Termination
@@ -100,20 +100,6 @@ def test_an_emulator_ends_episodes_only_near_the_endings_seen():
     assert steps.terminated.tolist() == [1, 0, 0]
 
 
-def test_the_default_networks_own_gradients_are_autograds():
-    generator, results = torch.Generator().manual_seed(0), []
-    inputs, goals = torch.randn(40, 3, generator=generator), torch.randn(40, 2, generator=generator)
-    columns = torch.stack([torch.full((40,), 4), torch.randint(4, (40,), generator=generator)], 1)
-    for kind in (Descent, PerceptronDescent):
-        with torch.random.fork_rng(), torch.no_grad():
-            torch.manual_seed(0)
-            descent = kind(perceptron(3, 8), nn.Linear(8, 5), mftorch.Network().loss)
-            gradient = torch.cat([part.flatten() for part in descent.gradients(inputs, columns, goals)])
-            descent.step(inputs, columns, goals, 0.1)
-            results.append((gradient, descent.body(inputs)))
-    torch.testing.assert_close(*results)
-
-
 @pytest.mark.parametrize("style", [BOLD, CAUTIOUS])
 @pytest.mark.parametrize("steps", [0, 20])
 def test_one_state_has_the_values_that_it_has_in_a_batch(style, steps):
@@ -122,6 +108,38 @@ def test_one_state_has_the_values_that_it_has_in_a_batch(style, steps):
     values, _ = learner.solver.equation(learner.target, np.ones(600), np.random.default_rng(0)).solve(style)
     states = np.linspace(-4, 4, 201)[:, None]  # most lie beyond the data, where the guards act
     np.testing.assert_allclose(np.concatenate([values(state[None]) for state in states]), values(states), atol=1e-3)
+    assert values.ranking(states).argmax(1).tolist() == values(states).argmax(1).tolist()
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("solver", ["fitted", "q_lambda", "ppo"])
+def test_a_trace_gives_the_networks_own_numbers_and_can_be_copied(solver):
+    name = "Pendulum-v1" if solver == "ppo" else "CartPole-v1"
+    task = mftorch.Task(name, name, horizon=20)
+    policy = quick(mftorch.MFMC, task, solver=solver, low_steps=600).fit().values
+    inference = policy._inference if solver == "ppo" else policy.ranking
+    states = np.random.default_rng(0).normal(0, 0.3, (150, 1, len(task.layout)))
+    inference.calls = 0
+    before, _, traced = ([inference(state) for state in states] for _ in range(3))
+    assert isinstance(inference.single, torch.jit.ScriptFunction)
+    np.testing.assert_array_equal(traced, before)
+    np.testing.assert_array_equal(deepcopy(inference)(states[0]), before[0])
+
+
+def test_python_in_a_users_network_keeps_running():
+    class Counting(nn.Linear):
+        calls = 0
+
+        def forward(self, inputs):
+            Counting.calls += 1
+            return super().forward(inputs)
+
+    q = mftorch.Network(lambda inputs: Counting(inputs, 4), steps=2)
+    learner = mftorch.FQI(mftorch.Task(target=logs(Line(), 50), gamma=0.5), q, fill=0).fit()
+    Counting.calls = 0
+    for _ in range(300):
+        learner.predict([0.0])
+    assert Counting.calls == 300
 
 
 def test_copies_keep_rare_outcomes():
@@ -139,10 +157,9 @@ def test_steps_are_those_of_pytorchs_adam_in_any_memory_layout(layout):
     body = nn.Sequential(nn.Unflatten(1, (3, 4, 4)), nn.Conv2d(3, 4, 3), nn.Flatten()).to(memory_format=layout)
     ours = nn.Sequential(body, nn.Linear(16, 2))
     theirs, inputs, goals = deepcopy(ours), torch.randn(32, 48), torch.randn(32, 2)
-    descent, adam = Descent(*ours, mftorch.Network().loss), torch.optim.Adam(theirs.parameters(), 0.01)
+    fused, adam = Adam(ours.parameters()), torch.optim.Adam(theirs.parameters(), 0.01)
     for _ in range(3):
-        with torch.no_grad():
-            descent.step(inputs, torch.tensor([[0, 1]] * 32), goals, 0.01)
+        fused.minimise((ours(inputs) - goals).square().mean(), 0.01)
         adam.zero_grad()
         (theirs(inputs) - goals).square().mean().backward()
         adam.step()

@@ -19,12 +19,13 @@ from mftorch.data.transitions import Transitions
 from mftorch.errors import InputError, MftorchWarning
 from mftorch.learners.agent import Agent
 from mftorch.learners.guarding import guard_logs
+from mftorch.learners.hooks import is_own
 from mftorch.models.devices import choose_device
 from mftorch.models.network import Auto, NetworkValues
 from mftorch.models.q_function import ActionValues, QFunction
 from mftorch.models.q_network import QNetwork
 from mftorch.settings import LearnerSettings, checked
-from mftorch.solvers.bellman import greedy_targets
+from mftorch.solvers.bellman import greedy_targets, latest_values
 from mftorch.solvers.fitted import FittedQ
 from mftorch.solvers.loop_policy import LoopPolicy
 from mftorch.solvers.operating import Operating
@@ -120,6 +121,15 @@ class Learner(ABC):
         actions, (N, 1) for the actor's own."""
         return greedy_targets(rewards, discounts, next_values)
 
+    def bootstrap(self, values: Tensor, previous: Tensor) -> Tensor:
+        """The `next_values` that `targets` is given, from the (N, A) latest `values` of the next states and an earlier
+        estimate of them. The result may have any number of columns."""
+        return latest_values(values, previous)
+
+    def own_hooks(self, *hooks: str) -> list[str]:
+        """Those of these hooks that do anything other than the built-in ones."""
+        return [hook for hook in hooks if is_own(self, hook)]
+
     def fitted_q_iteration(self, samples: Samples, weights: np.ndarray, rng: np.random.Generator) -> ActionValues:
         """Weighted fitted Q-iteration on these samples alone, for an `update` of your own."""
         return FittedQ(self, self.domain, 0).iterate(samples, weights, rng)
@@ -176,7 +186,7 @@ class Learner(ABC):
 
     def collecting(self) -> Values | None:
         """The action values, or the actor, to collect by."""
-        return _ranking(self.hopes or self.values)
+        return self.hopes or self.values
 
     def greedy(self) -> Policy:
         """The trained policy, on encoded states."""
@@ -191,7 +201,7 @@ class Learner(ABC):
             return policy.act(policy.views(states), legal if legal is None else self.task.allowed(states, legal))
         if self.task.actions.continuous:
             return self.domain.guard.vetted(states, policy(states)) if self.domain.guard else policy(states)
-        return self.domain.legal_values(states, _ranking(policy), legal).argmax(1)
+        return self.domain.legal_values(states, getattr(policy, "ranking", policy), legal).argmax(1)
 
     def fit(self) -> Self:
         """Train on what the learner holds, without touching the high-fidelity environment."""
@@ -414,7 +424,3 @@ class Learner(ABC):
         if self.values is None:
             raise InputError("The learner has not been trained. Call learn() or fit() first.")
         return self.values
-
-
-def _ranking(policy: Any) -> Any:
-    return policy.ranking if isinstance(policy, ActionValues) else policy

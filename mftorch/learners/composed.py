@@ -1,6 +1,5 @@
 """A learner that holds a transfer and a solver. FQI, IW-FQI, MC, MFMC and the baselines are such."""
 
-import warnings
 from contextlib import AbstractContextManager
 from functools import cached_property
 from typing import Any, ClassVar
@@ -8,10 +7,12 @@ from typing import Any, ClassVar
 import numpy as np
 
 from mftorch.data.samples import Samples
-from mftorch.errors import InputError, MftorchWarning
+from mftorch.errors import InputError
 from mftorch.learners.base import Learner
 from mftorch.learners.changes import since_last_change
+from mftorch.learners.hooks import overridden
 from mftorch.learners.promotion import Promotion, Score
+from mftorch.models.outcomes import can_compare
 from mftorch.solvers.choice import SOLVERS, Choice, choose
 from mftorch.solvers.grid import GridSolver
 from mftorch.solvers.lifting import lifted
@@ -35,6 +36,7 @@ from mftorch.transfer.modelling import Modelling
 from mftorch.transfer.transfer import Transfer
 
 REFITS = 8  # of the last layer, each on the returns that the one before it gives
+_LOOPLESS_HOOKS = "explore", "weights", "controls", "alpha"  # a loop collects and transfers in its own way
 
 
 class Composed(Learner):
@@ -76,6 +78,7 @@ class Composed(Learner):
 
     def in_loop(self, transfer: Looping, promotion: Promotion, rng: np.random.Generator) -> Trained:
         """The update of a task with a controller, limits or a history."""
+        self._refuse_unused_hooks()
         policy, self.hopes, promise = transfer.improved(self.target, self.values, rng)
         if promise is not None:
             promotion.note(Score.of(promise), len(self.history), transfer.worlds.horizon)
@@ -99,6 +102,7 @@ class Composed(Learner):
 
     def solve(self, problem: Problem, rng: np.random.Generator) -> Trained:
         """The solver's policy, on the real states. Samples with no world need the solver that reuses them."""
+        self._refuse_unused_hooks()
         solver = self.solver if problem.world is not None or not self.solver.needs_world else self._batch_solver
         policy = solver.improve(problem, rng)
         self.hopes = None if self.mapped else solver.optimistic
@@ -116,26 +120,34 @@ class Composed(Learner):
         if not len(target := self.target[-MOST_ROWS:]):
             return policy
         episodes = real_episodes(target, self.domain, self.settings, self.solver.slip, self.device, rng)
-        refit = Refit(policy, target, self.domain, problem.noise(self.solver.policy), True, self.device, rng)
+        refit = Refit(policy, target, self.domain, self, problem.noise(self.solver.policy), True, rng)
         for _ in range(REFITS):
-            policy = refit.fit(episodes.returns(policy).values.cpu().numpy())
+            policy = refit.fit(refit.working(episodes.returns(policy).values))
         return policy
 
     def prepare(self) -> None:
+        if not overridden(self, "update"):  # an update of the user's may call the hooks itself
+            self._refuse_unused_hooks()
         self.transfer.prepare()
         if self.task.state_map is not None and self.has_cheap_data and not self.history:
             self.task.check_state_map(self.seed)
         self.notice_deadline()
         if not self._advised:
             self._advised, self.history_advice = True, advised_history(self.task, self.lows)
-            if self.task.loop is not None:
-                self._warn_of_unused_hooks()
 
-    def _warn_of_unused_hooks(self) -> None:
-        hooks = [getattr(self, name) for name in ("explore", "weights", "controls", "alpha") if hasattr(self, name)]
-        if own := [hook.__name__ for hook in hooks if not hook.__module__.startswith("mftorch.")]:
-            message = f"With controller, safe, history or max_action_change, your {' and '.join(own)} is not used."
-            warnings.warn(message, MftorchWarning, 4)
+    def _refuse_unused_hooks(self) -> None:
+        """Each round asks again, since an override may depart from its parent only later."""
+        task, solver = self.task, self.solver
+        unused = {
+            f"With {solver.title} as the solver": solver.unused_hooks,
+            "With continuous actions": ("bootstrap",) * task.actions.continuous,
+            "With controller, safe, history or max_action_change": _LOOPLESS_HOOKS * (task.loop is not None),
+            "With dynamics": ("controls", "alpha") * bool(task.equations),
+            "With so many continuous state columns": ("weights",) * (not can_compare(task.layout)),
+        }
+        for reason, hooks in unused.items():
+            if own := self.own_hooks(*hooks):
+                raise InputError(f"{reason}, your own {' and '.join(own)} cannot be used.")
 
     def fitting(self) -> AbstractContextManager[None]:
         return since_last_change(self)

@@ -57,12 +57,12 @@ class MFMC(MC):
         residuals, trust, bias = problem.residuals(solved, points)
         # Where the real steps bear the simulator out, their returns could only add noise to its policy.
         improve = not problem.agrees or self.mapped
-        refit = Refit(low, target, self.domain, problem.noise(solved), improve, self.device, rng)
+        refit = Refit(low, target, self.domain, self, problem.noise(solved), improve, rng)
         policy = low
         for _ in range(REFITS):
             returns = episodes.returns(policy)
             terms = self.controls(episodes, returns, episodes.choices(policy, low), episodes.tensor(residuals))
-            plain, controls = returns.values.cpu().numpy() - refit.baseline, terms.cpu().numpy()
+            plain, controls = refit.working(returns.values) - refit.baseline, terms.cpu().numpy()
             alpha = self.alpha(plain, controls, target.episode, np.r_[1, trust]) * self.settings.control_variate
             corrected = plain - (alpha * controls).sum(1)
             policy = refit.fit(refit.baseline + corrected)

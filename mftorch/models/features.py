@@ -1,7 +1,8 @@
 """The features under a neural Q-function's last layer."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from copy import deepcopy
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from mftorch.models.scaling import Scaling
 
 _ROWS_PER_CENTRE = 6
 _MOST_EXACT_STATES = 1024
+_FLOOR = 2e-9  # keeps products of features clear of subnormal numbers, which are many times slower
 
 
 @dataclass
@@ -33,6 +35,8 @@ class Features:
     def __post_init__(self) -> None:
         self.slopes = self.centres.T / self.width**2
         self.offsets = -0.5 * self.centres.square().sum(1) / self.width**2
+        if self.body_mean is not None and self.body_scale is not None:
+            self._shift = -self.body_mean * self.body_scale
 
     @classmethod
     def covering(
@@ -67,15 +71,14 @@ class Features:
         return cls(scaling, centres, width, exact, network.to(device).eval())
 
     def inputs(self, states: np.ndarray) -> Tensor:
-        return torch.as_tensor(self.scaling(states), dtype=torch.float32, device=self.centres.device)
+        inputs = torch.from_numpy(self.scaling(states).astype(np.float32))
+        return inputs if self.centres.is_cpu else inputs.to(self.centres.device)
 
     def __call__(self, inputs: Tensor) -> Tensor:
-        closeness = torch.addmm(self.offsets, inputs, self.slopes)
-        # The floor keeps products of features clear of subnormal numbers, which are many times slower.
-        local = (closeness - closeness.amax(1, keepdim=True)).clamp_(min=-20).softmax(1)
-        if self.body_mean is None:
+        local = inputs.mm(self.slopes).add_(self.offsets).softmax(1).clamp_(min=_FLOOR)
+        if self.body_scale is None:
             return local
-        return torch.cat([local, (self.body(inputs) - self.body_mean) * self.body_scale], 1)
+        return torch.cat([local, torch.addcmul(self._shift, self.body(inputs), self.body_scale)], 1)
 
     @torch.no_grad()
     def standardise(self, inputs: Tensor) -> None:
@@ -83,6 +86,10 @@ class Features:
         outputs = self.body.eval()(inputs)
         self.body_mean = outputs.mean(0)
         self.body_scale = outputs.var(0, correction=0).sum().clamp(min=1e-6).rsqrt()
+        self.__post_init__()
+
+    def frozen(self) -> "Features":
+        return replace(self, body=deepcopy(self.body).requires_grad_(False))
 
     def state_dict(self) -> dict[str, Any]:
         kept = ("centres", "width", "exact", "body_mean", "body_scale")

@@ -5,14 +5,16 @@ that, and both fade as data arrive. Where the leverage is high, a value may not 
 the targets. A cautious fit applies that sooner, and takes a local standard error off everywhere.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
+from functools import cached_property
+from typing import Any
 
 import torch
 from torch import Tensor
 
 _RIDGE = 0.01
 _LOWEST_TARGET_WEIGHT = 0.02  # the local average counts the lowest target as this much of a sample
-OUTER_SLOPE = 1e-3  # beyond the range of the targets, this keeps the order of the actions
+_OUTER_SLOPE = 1e-3  # beyond the range of the targets, this keeps the order of the actions
 _SKETCH = 48  # random directions that measure a leverage
 _BLOCK_ROWS = 2048
 
@@ -29,32 +31,49 @@ class Head:
     highest: Tensor
     cautious: bool = True
 
-    @property
-    def cap(self) -> tuple[float, float]:
-        """The leverages at which the cap begins and is complete."""
-        return (0.0, 1 / 3) if self.cautious else (0.2, 1.0)
+    def __post_init__(self) -> None:
+        self._actions, _, self._directions = self.roots.shape
+        first, full = (0.0, 1 / 3) if self.cautious else (0.2, 1.0)  # the leverages between which the cap sets in
+        self._kept, self._fall = self.weights.new_tensor(full / (full - first)), -1 / (full - first)
+        self._range = float(self.lowest), float(self.highest)
 
-    def leverage(self, features: Tensor) -> Tensor:
-        """(A, N) the variance of each fitted value, in units of one target's variance."""
-        return (features @ self.roots).square_().sum(-1)
+    def __call__(self, features: Tensor, errors: Tensor | None = None) -> Tensor:
+        """(N, A) the values. `errors` are the features' `standard_errors`, if they are known."""
+        if errors is None:
+            values = self.standardised(features)
+        else:  # with each action's column in one piece of memory, many rows are several times faster to work on
+            fitted, average, noise = (self.weights.T @ features.T).T.split(self._actions, 1)
+            values = self._guarded(fitted, average, noise, errors)
+        return values.double() * self.spread + self.mean
+
+    def standardised(self, features: Tensor) -> Tensor:
+        """(N, A) the values, centred and scaled. A single product gives all their parts."""
+        sizes = [self._actions, self._actions, 1, self._actions * self._directions]
+        fitted, average, noise, sketch = features.mm(self._matrix).split(sizes, 1)
+        return self._guarded(fitted, average, noise, self._lengths(sketch))
+
+    def standard_errors(self, features: Tensor) -> Tensor:
+        """(N, A) of each fitted value, in units of one target's: the root of the leverage."""
+        return self._lengths(features @ self._matrix[:, 2 * self._actions + 1 :])
 
     def linear(self, features: Tensor) -> Tensor:
-        return (features @ self.weights[:, : len(self.roots)]).double() * self.spread + self.mean
+        return (features @ self.weights[:, : self._actions]).double() * self.spread + self.mean
 
-    def shares(self, leverage: Tensor) -> tuple[Tensor, Tensor]:
-        """(A, N) how much of the cap applies, and how much of the local error."""
-        first, full = self.cap
-        return ((leverage - first) / (full - first)).clamp_(0, 1), leverage.clamp(max=1).sqrt_()
+    @cached_property
+    def _matrix(self) -> Tensor:
+        return torch.cat([self.weights, self.roots.transpose(0, 1).flatten(1)], 1)
 
-    def __call__(self, features: Tensor, shares: tuple[Tensor, Tensor] | None = None) -> Tensor:
-        """(N, A) the values. One row an action, as here, is several times faster to work on."""
-        cap, doubt = shares or self.shares(self.leverage(features))
-        fitted, average, error = (self.weights.T @ features.T).split(len(self.roots))
-        fitted = torch.lerp(fitted.clamp(self.lowest, self.highest), fitted, OUTER_SLOPE)
-        values = fitted.addcmul(cap, (average - fitted).clamp_(max=0))
-        if self.cautious:
-            values = values - doubt * error.clamp(min=0)
-        return values.T.double() * self.spread + self.mean
+    def _lengths(self, sketch: Tensor) -> Tensor:
+        return torch.linalg.vector_norm(sketch.view(-1, self._actions, self._directions), dim=2)
+
+    def _guarded(self, fitted: Tensor, average: Tensor, noise: Tensor, errors: Tensor) -> Tensor:
+        fitted = fitted.clamp(*self._range).lerp_(fitted, _OUTER_SLOPE)
+        uncapped = torch.addcmul(self._kept, errors, errors, value=self._fall).clamp_(0.0, 1.0)
+        values = fitted.minimum(average).lerp_(fitted, uncapped)
+        return values.addcmul_(errors.clamp(max=1.0), noise.relu(), value=-1) if self.cautious else values
+
+    def state_dict(self) -> dict[str, Any]:
+        return {item.name: getattr(self, item.name) for item in fields(self)}
 
 
 class LastLayer:
@@ -89,19 +108,34 @@ class LastLayer:
         parts = (values * self.weights).split(self.sizes)
         return torch.stack([part @ block for part, block in zip(parts, self.blocks, strict=True)]).double()
 
+    def _coefficients(self, moments: Tensor) -> Tensor:
+        """(A, F) each action's weights, shrunk toward those of one fit to all actions and not toward zero."""
+        return (self.inverses @ (moments + _RIDGE * (self.pooled @ moments.sum(0)))[..., None])[..., 0]
+
+    def _predictions(self, coefficients: Tensor) -> Tensor:
+        return torch.cat([block @ row for block, row in zip(self.blocks, coefficients.float(), strict=True)])
+
+    def fitted(self, targets: Tensor) -> Tensor:
+        """(N,) the least-squares value of each row, with no guard."""
+        scaled, mean, spread = _standardised(targets)
+        return self._predictions(self._coefficients(self._moments(scaled))).double() * spread + mean
+
     def solve(self, targets: Tensor, measure: bool, cautious: bool = True) -> Head:
         """Fit the (N,) float64 targets. With `measure`, also renew the estimate of the local error."""
-        mean = targets.mean()
-        spread = (targets - mean).abs().max().clamp(min=1e-30)
-        scaled = ((targets - mean) / spread).float()
+        scaled, mean, spread = _standardised(targets)
         moments, lowest = self._moments(scaled), scaled.min()
-        # Each action's weights are shrunk toward those of one fit to all actions, not toward zero.
-        shared = self.pooled @ moments.sum(0)
-        fitted = (self.inverses @ (moments + _RIDGE * shared)[..., None])[..., 0]
+        fitted = self._coefficients(moments)
         averages = torch.zeros_like(fitted)
         averages[:, : self.local] = (moments[:, : self.local] + _LOWEST_TARGET_WEIGHT * lowest) / self.counts
         if measure and cautious and self.caution:
-            predictions = torch.cat([block @ row for block, row in zip(self.blocks, fitted.float(), strict=True)])
-            self.error = self.pooled @ self._moments((scaled - predictions).abs()).sum(0) * spread * self.caution
+            residuals = (scaled - self._predictions(fitted)).abs()
+            self.error = self.pooled @ self._moments(residuals).sum(0) * spread * self.caution
         weights = torch.cat([fitted, averages, self.error[None] / spread]).T.float()
         return Head(weights, self.roots, mean, spread, lowest, scaled.max(), cautious)
+
+
+def _standardised(targets: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """The targets from -1 to 1 in float32, and their mean and spread."""
+    mean = targets.mean()
+    spread = (targets - mean).abs().max().clamp(min=1e-30)
+    return ((targets - mean) / spread).float(), mean, spread

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,12 +11,13 @@ from torch import Tensor, nn
 
 from mftorch.data.layout import Layout
 from mftorch.errors import InputError
-from mftorch.models.descent import Descent, PerceptronDescent, perceptron
+from mftorch.models.adam import Adam
 from mftorch.models.devices import on_device, training
 from mftorch.models.features import Features
+from mftorch.models.inference import Inference
 from mftorch.models.last_layer import Head, LastLayer
 from mftorch.models.layers import Body, Layers, body
-from mftorch.models.one_state import OneState
+from mftorch.models.losses import Loss, WorkingTargets, best_constant, is_squared_error
 from mftorch.models.q_function import ActionValues, Design, QFunction, Regression
 from mftorch.models.scaling import Scaling
 from mftorch.settings import NetworkSettings
@@ -25,6 +26,7 @@ _WIDTH, _SMOOTH_WIDTH = 96, 64  # policy gradients gain more from further steps 
 _CHUNK_ROWS = 1024
 # The network is trained when these shares of the iterations are done.
 _PASSES, _ROUGH_PASSES = (1 / 3, 1 / 2, 2 / 3, 5 / 6), (1 / 2,)
+_LOSS_STEPS = 60  # toward the minimum of a loss of the user's own, in all iterations together
 
 
 class Network(QFunction):
@@ -45,15 +47,25 @@ class Network(QFunction):
         self.settings = NetworkSettings.of(type(self).__name__, settings)
 
     def loss(self, predictions: Tensor, targets: Tensor) -> Tensor:
-        """The loss of each entry, for standardised values, or (N, 2) values and advantages."""
+        """The loss of each entry of (N, C) standardised values. Every layer is fitted to it."""
         return (predictions - targets).square()
+
+    @property
+    def own_loss(self) -> Loss | None:
+        return None if is_squared_error(self.loss) else self.loss
+
+    def typical(self, errors: Tensor, spread: float) -> Tensor:
+        """The constant that fits the (N,) `errors` best, of values that have this `spread`."""
+        if (loss := self.own_loss) is None or not spread:
+            return errors.mean()
+        return best_constant(loss, errors / spread) * spread
 
     def width(self, kind: str = "plain") -> int:
         return self.settings.width or (_SMOOTH_WIDTH if kind == "smooth" else _WIDTH)
 
     def body(self, inputs: int, seed: int = 0) -> nn.Module:
         with training(seed, torch.device("cpu")):
-            return (perceptron(inputs, self.width()) if self.network is None else self.network(inputs)).float()
+            return (_perceptron(inputs, self.width()) if self.network is None else self.network(inputs)).float()
 
     def layers(self, inputs: int, outputs: int, kind: str) -> Layers:
         """A network for a solver that trains on rollouts. `kind` chooses the default body."""
@@ -74,15 +86,15 @@ class Network(QFunction):
             raise InputError(f"The network must return (N, features), but gave {tuple(shape)} for N = 2.")
 
     def regression(self, design: Design, like: ActionValues | None = None) -> Regression:
-        return _Regression(self, design, like.features if isinstance(like, NetworkValues) else None)
+        return _Regression(self, design, like.features if isinstance(like, NetworkValues) else None, self.own_loss)
 
     def mean_regression(self, design: Design) -> Regression:
-        return _MeanRegression(self, design, None)
+        return _MeanRegression(self, design, None, None)
 
     def restore(self, state: dict[str, Any], layout: Layout, device: torch.device) -> ActionValues:
         features = Features.restore(state["features"], layout, self.body, device)
         head = Head(**on_device(state["head"], device))
-        return NetworkValues(features, head, state["offset"], self.network is None)
+        return NetworkValues(features, head, state["offset"])
 
     def options(self) -> dict[str, Any]:
         return asdict(self.settings)
@@ -99,33 +111,36 @@ class NetworkValues(ActionValues):
     features: Features
     head: Head
     offset: float
-    default_body: bool
+
+    def __post_init__(self) -> None:
+        self._values, self._ranking = (
+            Inference(self.features.inputs, forward, self.features.body) for forward in (self._forward, self._scores)
+        )
 
     def __call__(self, states: np.ndarray) -> np.ndarray:
-        return self._one_state(states) if len(states) == 1 and self.default_body else self._batch(states)
+        return self._values(states)
+
+    @property
+    def ranking(self) -> Inference:
+        return self._ranking
 
     def of_tensor(self, states: Any) -> Tensor:
-        return self.head(self.features(self.features.scaling(states).float())) + self.offset
+        return self._forward(self.features.scaling(states).float())
 
-    @cached_property
-    def _one_state(self) -> OneState:
-        return OneState(self.features, self.head, self.offset)
+    def _forward(self, inputs: Tensor) -> Tensor:
+        return self.head(self.features(inputs)) + self.offset
 
-    @torch.inference_mode()
-    def _batch(self, states: np.ndarray) -> np.ndarray:
-        values = np.empty((len(states), len(self.head.roots)))
-        for start in range(0, len(states), _CHUNK_ROWS):
-            features = self.features(self.features.inputs(states[start : start + _CHUNK_ROWS]))
-            values[start : start + _CHUNK_ROWS] = self.head(features).cpu().numpy()
-        return values + self.offset
+    def _scores(self, inputs: Tensor) -> Tensor:
+        return self.head.standardised(self.features(inputs))
 
     def state_dict(self) -> dict[str, Any]:
-        return {"features": self.features.state_dict(), "head": vars(self.head), "offset": self.offset}
+        return {"features": self.features.state_dict(), "head": self.head.state_dict(), "offset": self.offset}
 
 
 class _Regression(Regression):
-    def __init__(self, kind: Network, design: Design, features: Features | None):
+    def __init__(self, kind: Network, design: Design, features: Features | None, loss: Loss | None):
         self.kind, self.design, self.count = kind, design, 0
+        self.loss, self.working = loss, loss and WorkingTargets(loss)
         settings, device = kind.settings, design.device
         keep = features is not None or not settings.steps
         shares = () if keep else _ROUGH_PASSES if design.rough else _PASSES
@@ -139,7 +154,7 @@ class _Regression(Regression):
         self.weights = torch.as_tensor(design.weights[order] / design.weights.mean(), device=device).float()
         self.sizes = np.bincount(design.actions, minlength=design.action_count).tolist()
         self.inputs, self.queries = (self.features.inputs(design.states[order]), self.features.inputs(design.queries))
-        self.descent: Descent | None = None
+        self.training: tuple[nn.Linear, Adam] | None = None  # a top layer for the body, and their optimiser
         self._prepare()
 
     @torch.no_grad()
@@ -148,11 +163,12 @@ class _Regression(Regression):
         local = len(self.features.centres)
         self.layer = LastLayer(self._features(self.inputs), self.sizes, self.weights, local, caution)
         self.query_features = self._features(self.queries)
-        self.leverage: Tensor | None = None
-        self.shares: dict[bool, tuple[Tensor, Tensor]] = {}  # for each setting of `cautious`
+        self.errors: Tensor | None = None  # the standard errors at the queries
+        self.measured = False  # the local error is known
 
-    def _leverage(self) -> Tensor:
-        return torch.cat([self.head.leverage(part) for part in self.query_features.split(_CHUNK_ROWS)], 1)
+    def _errors(self) -> Tensor:
+        parts = [self.head.standard_errors(part) for part in self.query_features.split(_CHUNK_ROWS)]
+        return torch.cat(parts).T.contiguous().T  # laid out as the values are
 
     def _features(self, inputs: Tensor) -> Tensor:
         result = inputs.new_empty(len(inputs), self.features(inputs[:1]).shape[1])
@@ -167,16 +183,19 @@ class _Regression(Regression):
             del self.layer, self.query_features
             self._prepare()
         self.count += 1
-        cautious = self.cautious
-        measure = cautious not in self.shares or self.count % 10 == 0 or self.count == self.design.iterations
-        self.head = self.layer.solve(targets, measure, cautious)
-        if cautious not in self.shares:
-            self.leverage = self._leverage() if self.leverage is None else self.leverage
-            self.shares[cautious] = self.head.shares(self.leverage)
-        return self.head(self.query_features, self.shares[cautious])
+        measure = not self.measured or self.count % 10 == 0 or self.count == self.design.iterations
+        self.head, self.measured = self.layer.solve(self._working(targets), measure, self.cautious), self.cautious
+        self.errors = self._errors() if self.errors is None else self.errors
+        return self.head(self.query_features, self.errors)
 
     def result(self, offset: float = 0.0) -> ActionValues:
-        return NetworkValues(self.features, self.head, offset, self.kind.network is None)
+        return NetworkValues(self.features.frozen(), self.head, offset)
+
+    def _working(self, targets: Tensor) -> Tensor:
+        """What the last layer must fit by least squares, so as to minimise the loss."""
+        if self.working is None:
+            return targets
+        return self.working(targets, self.layer.fitted, max(1, _LOSS_STEPS // self.design.iterations))
 
     @torch.no_grad()
     def _train(self, targets: Tensor) -> None:
@@ -185,7 +204,7 @@ class _Regression(Regression):
         Where values are large and action gaps small, features trained on the targets alone miss the gaps.
         """
         settings, body, device = self.kind.settings, self.features.body, self.design.device
-        head = self.layer.solve(targets, measure=False)
+        head = self.layer.solve(self._working(targets), measure=False)
         values = head.linear(self.layer.features).amax(1)
         goals = torch.stack([values, targets - values], 1)
         goals = ((goals - goals.mean(0)) / goals.std(0, correction=0).clamp(min=1e-6 * head.spread)).float()
@@ -193,18 +212,24 @@ class _Regression(Regression):
         chances = self.weights.double().cumsum(0)
         draws = torch.as_tensor(self.design.rng.random((settings.steps, settings.batch_size)), device=device)
         batches = torch.searchsorted(chances, draws * chances[-1])
-        with training(int(self.design.rng.integers(2**62)), device), torch.no_grad():
-            if self.descent is None:
+        loss = self.loss or partial(Network.loss, self.kind)
+        with training(int(self.design.rng.integers(2**62)), device):
+            if self.training is None:
                 top = nn.Linear(body(self.inputs[:1]).shape[1], self.design.action_count + 1, dtype=torch.float32)
-                usual = self.kind.network is None and type(self.kind).loss is Network.loss
-                self.descent = (PerceptronDescent if usual else Descent)(body, top.to(device), self.kind.loss)
+                self.training = top.to(device), Adam([*body.parameters(), *top.parameters()])
+            top, adam = self.training
             body.train()
-            for step, batch in enumerate(zip(batches, columns[batches], goals[batches], strict=True)):
+            for step, (rows, asked, wanted) in enumerate(zip(batches, columns[batches], goals[batches], strict=True)):
+                predictions = top(body(self.inputs.index_select(0, rows))).gather(1, asked)
                 rate = settings.learning_rate * min(1, 2 - 2 * step / settings.steps)
-                self.descent.step(self.inputs.index_select(0, batch[0]), batch[1], batch[2], rate)
+                adam.minimise(loss(predictions, wanted).mean(), rate)
         self.features.standardise(self.inputs[:: max(1, len(self.inputs) // 4096)])
 
 
 class _MeanRegression(_Regression):
-    def _leverage(self) -> Tensor:
-        return torch.zeros_like(self.queries[:, 0])
+    def _errors(self) -> Tensor:
+        return torch.zeros_like(self.queries[:, :1])
+
+
+def _perceptron(inputs: int, width: int) -> nn.Module:
+    return nn.Sequential(nn.Linear(inputs, width), nn.SiLU(), nn.Linear(width, width), nn.SiLU())

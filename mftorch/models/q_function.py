@@ -12,6 +12,7 @@ from torch import Tensor
 
 from mftorch.data.layout import Layout
 from mftorch.errors import InputError
+from mftorch.models.losses import Loss
 
 _CHUNK_ROWS = 1024
 
@@ -47,8 +48,8 @@ class ActionValues(ABC):
         """(N, A) float64 values of the (N, D) states."""
 
     @property
-    def ranking(self) -> "ActionValues":
-        """Values that order the actions as these do, and may be quicker to compute."""
+    def ranking(self) -> Callable[[np.ndarray], np.ndarray]:
+        """Gives scores that order each state's actions as the values do, and may be quicker to compute."""
         return self
 
     def of_tensor(self, states: Any) -> Tensor:
@@ -82,6 +83,11 @@ class QFunction(ABC):
     # With more than twice this many rows, a fit starts on this many and is then refined on all through `like`.
     warm_up_rows: ClassVar[float] = math.inf
     most_rows: ClassVar[float] = math.inf  # more are drawn from by their weights
+
+    @property
+    def own_loss(self) -> Loss | None:
+        """The loss that its fits minimise, unless that is the squared error."""
+        return None
 
     @abstractmethod
     def regression(self, design: Design, like: ActionValues | None = None) -> Regression:

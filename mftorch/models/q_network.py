@@ -7,8 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from mftorch.models.inference import Inference
 from mftorch.models.layers import Inputs, Layers, Scale
-from mftorch.models.q_function import ActionValues, in_chunks
+from mftorch.models.q_function import ActionValues
 
 # Advantage learning (Baird, 1999): the network holds each action's gap to the best this many times enlarged, so that
 # small gaps survive its errors.
@@ -34,11 +35,26 @@ class QNetwork(ActionValues):
     layers: Layers
     scale: Scale
 
+    def __post_init__(self) -> None:
+        self._values, self._ranking = (
+            Inference(self.inputs, part, self.layers) for part in (self._forward, self._leads)
+        )
+
     def __call__(self, states: np.ndarray) -> np.ndarray:
-        return in_chunks(lambda rows: self.of_tensor(states[rows]), len(states))
+        return self._values(states)
+
+    @property
+    def ranking(self) -> Inference:
+        return self._ranking
 
     def of_tensor(self, states: Any) -> Tensor:
-        return self.scale(narrowed(duelling(self.layers(self.inputs(states)))))
+        return self._forward(self.inputs(states))
+
+    def _forward(self, inputs: Tensor) -> Tensor:
+        return self.scale(narrowed(duelling(self.layers(inputs))))
+
+    def _leads(self, inputs: Tensor) -> Tensor:
+        return self.layers(inputs)[:, 1:]
 
     def state_dict(self) -> dict[str, Any]:
         parts = {

@@ -1,6 +1,5 @@
 """The Bellman equation on a set of samples, and the styles in which it can be solved."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -10,6 +9,7 @@ from torch import Tensor
 from mftorch.estimators.returns import value_bounds
 from mftorch.models.q_function import ActionValues
 from mftorch.solvers.iteration import Iteration
+from mftorch.solvers.solver import Owner
 from mftorch.tasks.system import ENDLESS
 
 
@@ -27,6 +27,10 @@ def greedy_targets(rewards: Tensor, discounts: Tensor, next_values: Tensor) -> T
     return rewards + discounts * next_values.amax(1)
 
 
+def latest_values(values: Tensor, previous: Tensor) -> Tensor:
+    return values
+
+
 def slipping(values: Tensor, slip: float) -> Tensor:
     """(N, A) what choosing each action is worth, if a random legal one is taken instead with the chance `slip`."""
     if not slip:
@@ -34,10 +38,22 @@ def slipping(values: Tensor, slip: float) -> Tensor:
     return (1 - slip) * values + slip * values.nan_to_num(neginf=torch.nan).nanmean(1, keepdim=True)
 
 
+class OneStep:
+    """The learner's targets for the same N steps in each iteration, from the (N, A) values of their next states."""
+
+    def __init__(self, learner: Owner, rewards: Tensor, discounts: Tensor):
+        self.learner, self.rewards, self.discounts = learner, rewards, discounts
+        self.previous: Tensor | None = None
+
+    def __call__(self, values: Tensor) -> Tensor:
+        previous, self.previous = values if self.previous is None else self.previous, values
+        return self.learner.targets(self.rewards, self.discounts, self.learner.bootstrap(values, previous))
+
+
 @dataclass
 class Bellman:
     iteration: Iteration
-    targets: Callable[[Tensor, Tensor, Tensor], Tensor]
+    learner: Owner
     rewards: Tensor  # (N,)
     discounts: Tensor  # (N,)
     gamma: float
@@ -46,9 +62,10 @@ class Bellman:
         """The fit and its loss, after at `most` this many iterations. A further call goes on from the last."""
         low, high = value_bounds(self.rewards, self.discounts, self.gamma, ENDLESS)
         endless = bool((self.discounts == self.gamma).all()) and self.gamma < 1
+        targets = OneStep(self.learner, self.rewards, self.discounts)
 
         def backup(next_values: Tensor) -> Tensor:
-            return self.targets(self.rewards, self.discounts, slipping(next_values, style.slip)).clamp(low, high)
+            return targets(slipping(next_values, style.slip)).clamp(low, high)
 
         return self.iteration.run(backup, 1 / (1 - self.gamma) if endless else 0.0, style.cautious, most)
 

@@ -101,4 +101,4 @@ class FittedQ(Solver):
             design = replace(design, rough=True, iterations=min(design.iterations, _ROUGH_ITERATIONS))
         start = np.zeros((len(samples), design.action_count)) if like is None else like(samples.next_states)
         iteration = Iteration(self.learner.q, design, start, self.domain.allowed(design.queries), like)
-        return Bellman(iteration, self.learner.targets, *self.tensors(samples), self.domain.gamma)
+        return Bellman(iteration, self.learner, *self.tensors(samples), self.domain.gamma)

@@ -8,14 +8,15 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from mftorch.data.samples import Samples
 from mftorch.estimators.cross_validation import CrossValidatedRidge
 from mftorch.estimators.shrinkage import ridge
 from mftorch.models.features import Features
+from mftorch.models.losses import WorkingTargets
 from mftorch.models.residual import CorrectedActor, CorrectedValues, Residual
-from mftorch.solvers.solver import Trained
+from mftorch.solvers.solver import Owner, Trained
 from mftorch.tasks.domain import Domain
 
 MOST_ROWS = 30_000  # the latest real steps
@@ -23,6 +24,7 @@ _MOST_WEIGHTS, _MOST_CENTRES, _MOST_LINEAR = 800, 128, 32
 _BLOCK = 25  # steps, which share most of their returns' noise
 _SCALES = np.logspace(-4, 4, 9)
 _LEAST_STEEPNESS = 0.25
+_LOSS_STEPS = 5  # toward the minimum of a loss of the user's own, for each set of returns
 
 
 class Refit:
@@ -34,11 +36,13 @@ class Refit:
         base: Trained,
         samples: Samples,
         domain: Domain,
+        learner: Owner,
         noise: float,
         improve: bool,
-        device: torch.device,
         rng: np.random.Generator,
     ):
+        device, loss = learner.device, learner.q.own_loss
+        self._working = loss and WorkingTargets(loss)
         self.base, self.device, self.continuous = base, device, domain.actions.continuous
         self.baseline = action_values(base, samples, domain)
         if self.continuous:
@@ -66,6 +70,20 @@ class Refit:
             design = np.c_[(self.basis[:, :, None] * both[:, None, :size]).reshape(len(both), -1), both[:, size:]]
             self.actions = CrossValidatedRidge(design, (samples.ages % _BLOCK == 0).cumsum(), noise)
 
+    def working(self, returns: Tensor) -> np.ndarray:
+        """(N,) what to `fit` by least squares, so as to minimise the Q-function's loss on these returns."""
+
+        def least_squares(targets: Tensor) -> Tensor:
+            self.fit(targets.numpy())
+            return targets - torch.from_numpy(self.errors)
+
+        returns = returns.cpu()
+        return (returns if self._working is None else self._working(returns, least_squares, _LOSS_STEPS)).numpy()
+
+    @property
+    def loss(self) -> float:
+        return float(np.square(self.errors).mean())
+
     def fit(self, returns: np.ndarray, level_only: bool = False) -> Trained:
         """The base, corrected toward these (N,) returns."""
         errors, (width, size) = returns - self.baseline, (len(self.gram), self.effects.shape[1])
@@ -79,7 +97,7 @@ class Refit:
             errors = errors - (self.basis @ slopes * self.effects).sum(1) - (steepness - 1) * self.extra.sum(1)
         level = self._level(errors)
         residual = Residual(self.features, torch.tensor(np.c_[level, slopes], device=self.device))
-        self.loss = float(np.square(errors - self.basis @ level).mean())
+        self.errors = errors - self.basis @ level
         return (
             CorrectedActor(self.base, residual, steepness, self.reach)
             if self.continuous

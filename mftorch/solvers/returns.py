@@ -126,6 +126,7 @@ class FittedReturns(FittedQ):
     """Monte Carlo control: fitted iteration on lambda-returns, which reuses every old episode."""
 
     title = "fitted lambda-returns"
+    unused_hooks = "targets", "bootstrap"
 
     def solve(self, problem: Problem, rng: np.random.Generator) -> ActionValues:
         learner, samples = self.learner, problem.samples

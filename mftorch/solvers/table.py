@@ -2,7 +2,6 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -15,7 +14,6 @@ from mftorch.solvers.solver import Owner, Problem, Solver
 
 MOST_STATES, MOST_PAIRS = 200_000, 2_000_000
 _USUAL_STEPS, _QUICK_STEPS, _QUICK = 20_000, 60_000, 3e-4  # the last in seconds a step
-_FITTING_HOOKS = {"targets", "weights", "fitted_q_iteration"}
 
 
 class CountedProblem(Problem):
@@ -27,6 +25,7 @@ class TableSolver(Solver):
     """Value iteration. A solution depends on nothing but the counts, so there is no state to keep."""
 
     name, title = "table", "value iteration on a table"
+    unused_hooks = "targets", "bootstrap", "weights", "controls", "loss", "network"
 
     def solve(self, problem: Problem, rng: np.random.Generator) -> ActionValues:
         assert isinstance(problem, CountedProblem)
@@ -54,17 +53,11 @@ def why_not_a_table(learner: Owner, asked: bool) -> str | None:
     states = max(math.prod((layout.high - layout.low + 1).tolist()) for layout in layouts)
     if states > min(MOST_STATES, MOST_PAIRS / len(task.actions)):
         return f"it takes at most {MOST_STATES:,} states and {MOST_PAIRS:,} pairs of a state and an action"
-    if overrides(learner, _FITTING_HOOKS):
-        return "counting has no use for an override of targets or weights"
+    if own := learner.own_hooks(*TableSolver.unused_hooks):
+        return f"counting has no use for your own {' and '.join(own)}"
     if any(system.parameters for system in task.cheap_systems()):
         return "counting does not calibrate parameters"
     if task.high is None and not (task.sources or task.simulators):
         return "logs alone leave no prior to learn and nothing to explore; q=table gives their plain means"
-    open_to_it = (type(q) is Table and q.settings.unseen is None) or (type(q) is Auto and q.network is None)
+    open_to_it = (type(q) is Table and q.settings.unseen is None) or isinstance(q, Auto)
     return None if open_to_it or asked else "another Q-function was chosen"
-
-
-def overrides(learner: object, methods: Collection[str]) -> bool:
-    """Whether a class of the user's own defines any of these methods."""
-    own = (kind for kind in type(learner).__mro__ if not kind.__module__.startswith("mftorch."))
-    return any(method in vars(kind) for kind in own for method in methods)

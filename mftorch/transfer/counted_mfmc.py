@@ -14,7 +14,6 @@ from mftorch.estimators import control_variates as cv
 from mftorch.estimators.shrinkage import TINY
 from mftorch.models.posterior import Posterior
 from mftorch.models.solution import Solution
-from mftorch.solvers.table import overrides
 from mftorch.transfer.counting import Counter
 
 
@@ -26,7 +25,7 @@ class ControlledCounter(Counter):
             self.survey()
 
     def solve(self, target: Samples) -> Solution:
-        settings, own_alpha = self.learner.settings, overrides(self.learner, ["alpha"])
+        settings, own_alpha = self.learner.settings, self.learner.own_hooks("alpha")
         returns = settings.returns
         rules, real = self.rules(settings.calibrate, returns), self.real_tally(target)
         posterior = (Posterior if own_alpha or not returns else Posterior.sifted)(real, self.witnesses, rules)
