@@ -35,7 +35,7 @@ def gradient_steps(width: int, batch: int, steps: int) -> Figures:
     """From two fits that differ only in their gradient steps, which two more fits count."""
     from unittest.mock import patch
 
-    from mftorch.models.descent import Descent
+    from mftorch.models.adam import Adam
 
     task = mftorch.Task(target=_scattered(4, 2, 5000, 0.0), gamma=0.9)
 
@@ -44,7 +44,7 @@ def gradient_steps(width: int, batch: int, steps: int) -> Figures:
         return timed(mftorch.FQI(task, q=q, fill=0, iterations=12).fit)
 
     def taken(count: int) -> int:
-        with patch.object(Descent, "step") as step:
+        with patch.object(Adam, "step") as step:
             fit(count)
         return step.call_count
 

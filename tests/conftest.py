@@ -52,3 +52,11 @@ def quick_loops(monkeypatch):
     monkeypatch.setattr(neural_linear, "MOST_UPDATES", 150)
     monkeypatch.setattr(departure, "_STEPS", 2000)
     monkeypatch.setattr(looping, "_MODEL_STEPS", dict.fromkeys(looping._MODEL_STEPS, 50_000))
+
+
+@pytest.fixture
+def quick_critics(monkeypatch):
+    """An actor's action values are trained briefly."""
+    from mftorch.solvers import critic
+
+    monkeypatch.setattr(critic.regress, "__defaults__", (40,))

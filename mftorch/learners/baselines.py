@@ -12,6 +12,7 @@ from mftorch.learners.base import Learner
 from mftorch.learners.composed import Composed
 from mftorch.settings import BaselineSettings
 from mftorch.solvers.anchors import imitating
+from mftorch.solvers.bellman import OneStep
 from mftorch.solvers.fitted import REFINING_ITERATIONS, FittedQ
 from mftorch.solvers.iteration import Iteration
 from mftorch.solvers.lifting import lifted
@@ -128,9 +129,10 @@ class FineTuned(CheapOnly):
         anchors = imitating(states, pretrained(states), self.device)
         design = replace(fitted.design(target, np.ones(size), rng), iterations=REFINING_ITERATIONS)
         design, (rewards, discounts) = anchors.added_to(design, 9 * len(anchors.actions) / size), fitted.tensors(target)
+        targets = OneStep(self, rewards, discounts)
 
         def backup(values: Tensor) -> Tensor:
-            return torch.cat([self.targets(rewards, discounts, values[:size]), anchors.backup(values[size:])])
+            return torch.cat([targets(values[:size]), anchors.backup(values[size:])])
 
         iteration = Iteration(
             self.q, design, pretrained(design.queries), fitted.domain.allowed(design.queries), pretrained

@@ -12,6 +12,7 @@ from mftorch.errors import InputError, MftorchWarning
 from mftorch.estimators.returns import value_bounds
 from mftorch.learners.base import Learner
 from mftorch.models.q_function import ActionValues
+from mftorch.solvers.bellman import OneStep
 from mftorch.solvers.fitted import FittedQ
 from mftorch.solvers.iteration import Iteration
 from mftorch.transfer.driving import DrivenProblem, Lending
@@ -50,8 +51,9 @@ class PaperFQI(Learner):
         # Trees only average, so they stay within these bounds by themselves. A network needs them.
         low, high = value_bounds(rewards, discounts, self.task.gamma, design.iterations + 1)
         iteration = Iteration(self.q, design, start, self.domain.allowed(used.next_states))
+        targets = OneStep(self, rewards, discounts)
         values, self.metrics["train/loss"] = iteration.run(
-            lambda next_values: self.targets(rewards, discounts, next_values).clamp(min(low, 0), max(high, 0))
+            lambda next_values: targets(next_values).clamp(min(low, 0), max(high, 0))
         )
         return values
 

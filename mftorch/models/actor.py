@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from mftorch.models.inference import Inference
 from mftorch.models.layers import Inputs, Layers, Scale
 from mftorch.models.q_function import in_chunks
 
@@ -79,8 +80,17 @@ class NetworkActor(Actor):
     mean: Layers
     critic: Critic | None = None  # None while it is being trained
 
+    def __post_init__(self) -> None:
+        self._inference = Inference(self.inputs, self._forward, self.mean)
+
+    def best(self, states: np.ndarray) -> np.ndarray:
+        return self._inference(states).astype(float)
+
     def of_tensor(self, states: Any) -> Tensor:
-        return self.mean(self.inputs(states)).clamp(-1, 1)
+        return self._forward(self.inputs(states))
+
+    def _forward(self, inputs: Tensor) -> Tensor:
+        return self.mean(inputs).clamp(-1, 1)
 
     def quadratic(self, states: np.ndarray) -> Quadratic:
         critic = self.critic

@@ -1,5 +1,6 @@
 """A fitted policy with one more linear layer, which the real returns have taught."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -44,7 +45,7 @@ class CorrectedValues(ActionValues):
         return self.base.of_tensor(states) + added[:, :1] + added[:, 1:]
 
     @property
-    def ranking(self) -> ActionValues:
+    def ranking(self) -> Callable[[np.ndarray], np.ndarray]:
         return self if self._ranks else self.base.ranking
 
     def __post_init__(self) -> None:

@@ -32,6 +32,7 @@ _EVALUATIONS, _MOST_IMPROVEMENTS, _TOLERANCE = 30, 60, 1e-5  # of modified polic
 class GridSolver(Solver):
     name, title = "grid", "dynamic programming"
     needs_world = True
+    unused_hooks = "targets", "bootstrap", "loss", "network"
 
     def solve(self, problem: Problem, rng: np.random.Generator) -> GridValues:
         world = problem.world

@@ -53,6 +53,7 @@ class PPO(Playing):
 
     def train(self, rollout: Samples, problem: Problem, rate: float, rng: np.random.Generator) -> Tensor:
         assert rollout.behaviour is not None
+        q: Any = self.learner.q
         inputs, drawn = self.inputs(rollout.states), self.tensor(rollout.behaviour).float()
         with torch.no_grad():
             before = self._log_density(self.mean(inputs), drawn)
@@ -61,7 +62,7 @@ class PPO(Playing):
                 inputs = self.inputs(rollout.states)
             values, discounts = self.scale(self.value(inputs))[:, 0], self.domain.discounts(rollout)
             errors = self._one_step(rollout) - values
-            shift = self.scale.centre(errors, self.tensor(discounts))
+            shift = self.scale.centre(q.typical(errors, self.scale.spread), self.tensor(discounts))
             values, errors = values + shift, errors - shift * self.tensor(1 - discounts)
             advantages = accumulate(errors, self.tensor(discounts * _TRACE * ~rollout.last))
             self.scale.follow(targets := values + advantages, self.value.top)
@@ -69,7 +70,6 @@ class PPO(Playing):
             return targets.sum()
         advantages = self._without_shared_luck(advantages)
         advantages = ((advantages - advantages.mean()) / (advantages.std() + 1e-6 * self.scale.spread)).float()
-        q: Any = self.learner.q
         self.value.train()
         columns = (inputs, drawn, before, advantages, self.scale.standardised(targets)[:, None])
         for states, taken, old, lead, wanted in self.minibatches(columns, _MINIBATCH, _EPOCHS):

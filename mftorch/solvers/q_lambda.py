@@ -81,14 +81,14 @@ class QLambda(Playing):
         rollout, greedy = Samples.join([rollout, given]), np.r_[greedy, np.zeros(len(given), bool)]
         inputs, actions = self.inputs(rollout.states), self.tensor(rollout.actions)[:, None]
         barred = self._barred(rollout.states)
+        q: Any = self.learner.q
         with torch.no_grad():
             targets, errors = self._targets(rollout, greedy, inputs, actions, barred)
             # The level of all values moves at once, or the network would spend itself on following it.
-            self.scale.level += float(errors.mean()) * bool(self.scale.spread)
+            self.scale.level += float(q.typical(errors, self.scale.spread)) * bool(self.scale.spread)
             self.scale.follow(targets, self.network.top, self.average.top)
         if not self.scale.spread:  # nothing has paid yet
             return targets.sum()
-        q: Any = self.learner.q
         columns = (inputs, actions, self.scale.standardised(targets)[:, None], *([] if barred is None else [barred]))
         self.network.train()
         for states, taken, wanted, *illegal in self.minibatches(columns, _MINIBATCH, _EPOCHS):
@@ -114,10 +114,10 @@ class QLambda(Playing):
         self, steps: Samples, greedy: np.ndarray, inputs: Tensor, actions: Tensor, barred: Tensor | None
     ) -> tuple[Tensor, Tensor]:
         """Watkins's lambda-returns plus the part of each action's gap that keeps it enlarged, and their errors."""
-        values, next_values = (
-            self._values(inputs, barred),
-            self._values(self.inputs(steps.next_states), self._barred(steps.next_states)),
-        )
+        after = self.inputs(steps.next_states), self._barred(steps.next_states)
+        values, next_values = self._values(self.network, inputs, barred), self._values(self.network, *after)
+        if self.learner.own_hooks("bootstrap"):  # only then is the averaged network worth asking
+            next_values = self.learner.bootstrap(next_values, self._values(self.average, *after))
         rewards, discounts = self.tensor(steps.rewards), self.tensor(self.domain.discounts(steps))
         carry = discounts * _TRACE * following(self.tensor(greedy)) * self.tensor(~steps.last)
         one_step = self.learner.targets(rewards, discounts, next_values)
@@ -126,8 +126,8 @@ class QLambda(Playing):
         gaps = (values.gather(1, actions)[:, 0] - best).nan_to_num(neginf=0)
         return returns + (ENLARGED - 1) * gaps, returns - best - gaps
 
-    def _values(self, inputs: Tensor, barred: Tensor | None) -> Tensor:
-        enlarged = duelling(self.network(inputs))
+    def _values(self, network: nn.Module, inputs: Tensor, barred: Tensor | None) -> Tensor:
+        enlarged = duelling(network(inputs))
         if barred is None:
             return self.scale(narrowed(enlarged))
         return self.scale(narrowed(enlarged.masked_fill(barred, -torch.inf))).masked_fill(barred, -torch.inf)

@@ -47,6 +47,10 @@ class Owner(Protocol):
 
     def targets(self, rewards: Tensor, discounts: Tensor, next_values: Tensor) -> Tensor: ...
 
+    def bootstrap(self, values: Tensor, previous: Tensor) -> Tensor: ...
+
+    def own_hooks(self, *hooks: str) -> list[str]: ...
+
     def put_aside(self, names: list[str], heard: np.ndarray) -> None: ...
 
     def mark_usable(self, actions: np.ndarray) -> None: ...
@@ -104,6 +108,7 @@ class Solver(ABC):
     title: ClassVar[str]
     plays: ClassVar[bool] = False  # it trains on fresh rollouts
     needs_world: ClassVar[bool] = False  # it cannot learn from samples alone
+    unused_hooks: ClassVar[tuple[str, ...]] = ()  # of the learner and its Q-function
     cover_steps = 0  # with which to cover a simulator, if it plays
     exploring: Values | None = None  # values to collect by that follow every real step
     slip = 0.0  # the values are those of a policy that acts at random with this chance

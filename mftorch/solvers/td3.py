@@ -120,7 +120,8 @@ class TD3(Playing):
         with torch.no_grad():
             states, taken, after, *paid = (part[-_CENTRING_ROWS:] for part in columns + outcomes)
             values = self.scale(self._values(self.slow, states, taken).mean(1))
-            self.scale.centre(self._targets(after, *paid) - values, paid[1], _CENTRING_SHARE)
+            error = self.q.typical(self._targets(after, *paid) - values, self.scale.spread)
+            self.scale.centre(error, paid[1], _CENTRING_SHARE)
         tracked: Any = [list(part.parameters()) for part in (self.slow, self.critics.train())]
         for count, (states, taken, after, *paid) in enumerate(self.minibatches(columns + outcomes, _MINIBATCH, 1)):
             wanted = self.scale.standardised(self._targets(after, *paid))

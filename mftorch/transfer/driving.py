@@ -12,7 +12,6 @@ from mftorch.solvers.choice import Choice, Cost, choose
 from mftorch.solvers.grid import GridSolver, grid_sizes
 from mftorch.solvers.rehearsal import compared_actions, with_each_action
 from mftorch.solvers.solver import Batch, Guide, Owner, Problem, Solver
-from mftorch.solvers.table import overrides
 from mftorch.tasks.domain import Domain, legal_or_all
 from mftorch.tasks.guard import Guard
 from mftorch.tasks.logs import LogsTask
@@ -53,11 +52,11 @@ def _why_not_a_grid(learner: Owner, asked: bool) -> str | None:
         return "it needs logs with dynamics"
     if task.actions.continuous:
         return "the actions are continuous"
-    if overrides(learner, ["targets"]):
-        return "it has no use for an override of targets"
+    if own := learner.own_hooks(*GridSolver.unused_hooks):
+        return f"it has no use for your own {' and '.join(own)}"
     if grid_sizes(task) is None:
         return "the state has too many columns for so many actions"
-    return None if asked or (type(q) is Auto and q.network is None) else "another Q-function was chosen"
+    return None if asked or isinstance(q, Auto) else "another Q-function was chosen"
 
 
 class Driving(Transfer):

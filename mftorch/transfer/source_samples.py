@@ -14,7 +14,7 @@ from mftorch.data.cache import Arrays
 from mftorch.data.samples import Samples
 from mftorch.models.network import Network
 from mftorch.settings import FQISettings
-from mftorch.solvers.bellman import greedy_targets
+from mftorch.solvers.bellman import greedy_targets, latest_values
 from mftorch.solvers.fitted import FittedQ
 from mftorch.solvers.progress import Progress
 from mftorch.solvers.solver import Owner, Solver
@@ -105,6 +105,7 @@ def _neutral(learner: Owner, seed: int) -> Any:
     """Stands in for the learner, with the default options and counters of its own."""
     progress = Progress()
     progress.shown, progress.tape = False, learner.progress.tape
-    defaults = {"q": Network(), "settings": FQISettings(), "targets": greedy_targets, "device": torch.device("cpu")}
+    defaults = {"q": Network(), "settings": FQISettings(), "device": torch.device("cpu")}
+    hooks = {"targets": greedy_targets, "bootstrap": latest_values, "own_hooks": lambda *_: []}
     counters = {"ledger": Ledger(), "metrics": {}, "history": [], "experience": (), "progress": progress}
-    return SimpleNamespace(task=learner.task, seed=seed, **defaults, **counters)
+    return SimpleNamespace(task=learner.task, seed=seed, **defaults, **hooks, **counters)
