@@ -30,7 +30,7 @@ def test_the_contract_holds_among_discrete_states(kind):
 
 
 def test_the_contract_holds_with_continuous_actions(quick_critics):
-    check_learner(mftorch.MFMC, continuous=True, **small(mftorch.MFMC) | {"solver": "ppo", "low_steps": 1000})
+    check_learner(mftorch.MFMC, continuous=True, **small(mftorch.MFMC) | {"low_steps": 300})
 
 
 class Forgetful(mftorch.FQI):

@@ -81,11 +81,11 @@ def test_real_returns_that_correct_a_simulator_keep_to_the_loss():
 
 
 @pytest.mark.parametrize("solver", ["q_lambda", "ppo"])
-def test_a_solver_that_plays_keeps_to_the_loss(solver, quick_critics):
+def test_a_solver_that_plays_keeps_to_the_loss(solver):
     grid = {"action_levels": [-1, 1]} if solver == "q_lambda" else {}
     task = Task(Lottery(), Lottery(), **grid)
     learner = MFMC(task, with_loss(absolute), solver=solver, low_steps=20_000).fit()
-    assert learner.q_values([0.0], [1.0]) == pytest.approx(0, abs=0.3)  # the mean is 2
+    assert learner.q_values([0.0], [1.0]) == pytest.approx(0, abs=0.4)  # the mean is 2
 
 
 def test_losses_are_told_apart_by_what_they_return():

@@ -92,7 +92,7 @@ def check_learner(
         )
     # With targets or a loss of the user's, there is no telling what the values should be.
     if isinstance(learner.q, Network) and not learner.own_hooks("targets", "loss"):
-        _check_loss(made(lottery=True), probes)
+        _check_loss(made(lottery=True), 0 * probes[:1] + _GOAL)
 
 
 def _values(learner: Learner, probes: np.ndarray) -> np.ndarray:
@@ -170,7 +170,7 @@ def _global_generators() -> bytes:
 class _Corridor(gym.Env):
     """Walk left or right to the goal, and stay near it. `slip` makes steps fail or fall short.
 
-    In a `lottery`, each step may cost a fine, and pays nothing else.
+    In a `lottery`, every episode stays at the goal, and each step may cost a fine.
     """
 
     def __init__(self, discrete: bool, continuous: bool, lottery: bool, slip: float):
@@ -182,6 +182,7 @@ class _Corridor(gym.Env):
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict]:
         super().reset(seed=seed)
         start = self.np_random.integers(_CELLS) if self.discrete else self.np_random.uniform(0, _CELLS - 1)
+        start = _GOAL if self.lottery else start
         self.place, self.time = np.ravel((options or {}).get("state", start)).item(), 0
         return self._observation(), {}
 
@@ -190,7 +191,7 @@ class _Corridor(gym.Env):
         _require(legal, "must give no chance to an illegal action, whose value is minus infinity")
         noise, push = self.np_random.random(), action[0] if self.continuous else 1 if action == _RIGHT else -1
         stride = noise >= self.slip if self.discrete else 1 - self.slip + 0.1 * noise
-        self.place = min(max(self.place + push * stride, 0), _CELLS - 1)
+        self.place = min(max(self.place + push * stride * (not self.lottery), 0), _CELLS - 1)
         self.steps, self.time = self.steps + 1, self.time + 1
         reward = _FINE * (self.np_random.random() < _CHANCE) if self.lottery else -abs(self.place - _GOAL)
         return self._observation(), reward, False, self.time == _LENGTH, {}

@@ -26,7 +26,7 @@ _WIDTH, _SMOOTH_WIDTH = 96, 64  # policy gradients gain more from further steps 
 _CHUNK_ROWS = 1024
 # The network is trained when these shares of the iterations are done.
 _PASSES, _ROUGH_PASSES = (1 / 3, 1 / 2, 2 / 3, 5 / 6), (1 / 2,)
-_LOSS_STEPS = 60  # toward the minimum of a loss of the user's own, in all iterations together
+_LOSS_STEPS = 100  # toward the minimum of a loss of the user's own, in all iterations together
 
 
 class Network(QFunction):
@@ -195,7 +195,7 @@ class _Regression(Regression):
         """What the last layer must fit by least squares, so as to minimise the loss."""
         if self.working is None:
             return targets
-        return self.working(targets, self.layer.fitted, max(1, _LOSS_STEPS // self.design.iterations))
+        return self.working(targets, self.layer.fitted, -(-_LOSS_STEPS // self.design.iterations))
 
     @torch.no_grad()
     def _train(self, targets: Tensor) -> None:
