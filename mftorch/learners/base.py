@@ -34,6 +34,7 @@ from mftorch.solvers.progress import Progress
 from mftorch.solvers.restoring import restore_policy
 from mftorch.solvers.solver import Metrics, Trained
 from mftorch.tasks.budget import Budget, Ledger
+from mftorch.tasks.continuous import ContinuousActions
 from mftorch.tasks.device_rollouts import scoring_episodes, takes_tensors
 from mftorch.tasks.domain import Domain, Values
 from mftorch.tasks.experience import Experience, episode_stream
@@ -55,6 +56,7 @@ class Learner(ABC):
 
     name: ClassVar[str]
     Settings: ClassVar[type[LearnerSettings]] = LearnerSettings
+    settings: LearnerSettings  # a class with Settings of its own says so here too
     starts_from_cheap_data: ClassVar[bool] = False  # otherwise the first round acts uniformly
     takes_continuous_actions: ClassVar[bool] = False
     takes_loops: ClassVar[bool] = False  # a controller, limits or a history
@@ -67,7 +69,7 @@ class Learner(ABC):
             raise InputError(f"q must be a Q-function such as mftorch.Network(network=...), not {type(q).__name__}.")
         self.task, self.q = task, q or Auto()
         self.seed, self.device = checked("seed", seed, int, 0), choose_device(device)
-        self.settings: Any = self.Settings.of(type(self).__name__, settings)
+        self.settings = self.Settings.of(type(self).__name__, settings)
         if (
             task.actions.continuous
             and not self.takes_continuous_actions
@@ -87,7 +89,7 @@ class Learner(ABC):
         self.experience.extend(task.target)
         self.ledger = Ledger()
         self.values: Trained | None = None  # the policy: action values or, for continuous actions, an actor
-        self.hopes: Any = None  # the values to collect by, where they are not the policy's own
+        self.behaviour_policy: Trained | None = None  # to collect by, such as optimistic values; None is the policy
         self.cache = NO_CACHE  # a sweep's runs share source samples and source models through it
         self.conceal: Callable[[str], str] = str  # takes passwords out of the options that are written to files
         self.lacks_task = False  # it was loaded without the cheap data that it learned from
@@ -110,8 +112,7 @@ class Learner(ABC):
         With continuous actions, `values` holds the (N, K) greedy actions instead. The result is then (N, 2 K): the
         means and the standard deviations of the actions to take.
         """
-        actions: Any = self.task.actions
-        if not actions.continuous:
+        if not isinstance(actions := self.task.actions, ContinuousActions):
             return epsilon_greedy(values, self.settings.epsilon)
         noise = self.settings.epsilon * (1 if self.has_cheap_data else _BLIND_NOISE)
         return torch.from_numpy(actions.around(values.numpy(), noise))
@@ -186,7 +187,7 @@ class Learner(ABC):
 
     def collecting(self) -> Values | None:
         """The action values, or the actor, to collect by."""
-        return self.hopes or self.values
+        return self.behaviour_policy or self.values
 
     def greedy(self) -> Policy:
         """The trained policy, on encoded states."""
@@ -351,10 +352,10 @@ class Learner(ABC):
     def has_cheap_data(self) -> bool:
         return False
 
-    def put_aside(self, names: Sequence[str], heard: np.ndarray) -> None:
-        """Note and tell whose rewards and whose transitions are left out. `heard` is (J, 2), false for those."""
+    def put_aside(self, names: Sequence[str], kept: np.ndarray) -> None:
+        """Note and tell whose rewards and whose transitions are left out. The (J, 2) mask `kept` is false for those."""
         before, self.set_aside = self.set_aside, []
-        for name, (rewards, transitions) in zip(names, heard, strict=True):
+        for name, (rewards, transitions) in zip(names, kept, strict=True):
             if not (rewards and transitions):
                 self.set_aside.append(name)
                 if name not in before:

@@ -79,7 +79,7 @@ class Composed(Learner):
     def in_loop(self, transfer: Looping, promotion: Promotion, rng: np.random.Generator) -> Trained:
         """The update of a task with a controller, limits or a history."""
         self._refuse_unused_hooks()
-        policy, self.hopes, promise = transfer.improved(self.target, self.values, rng)
+        policy, self.behaviour_policy, promise = transfer.improved(self.target, self.values, rng)
         if promise is not None:
             promotion.note(Score.of(promise), len(self.history), transfer.worlds.horizon)
         return policy
@@ -91,7 +91,7 @@ class Composed(Learner):
             raise InputError("Exploring needs the cheap data, which a checkpoint does not hold. Use load(path, task).")
         assert isinstance(self.transfer, Looping)
         self.prepare()
-        return self.transfer.collector(self.hopes or self.trained(), real)
+        return self.transfer.collector(self.behaviour_policy or self.trained(), real)
 
     def promoted(self, policy: Trained, promotion: Promotion, problem: Problem, rng: np.random.Generator) -> Trained:
         """The new policy or an earlier one, where there is a world to judge them in and a real system to try them."""
@@ -105,21 +105,21 @@ class Composed(Learner):
         self._refuse_unused_hooks()
         solver = self.solver if problem.world is not None or not self.solver.needs_world else self._batch_solver
         policy = solver.improve(problem, rng)
-        self.hopes = None if self.mapped else solver.optimistic
+        self.behaviour_policy = None if self.mapped else solver.optimistic
         return lifted(policy, self, self.target, rng) if self.mapped else policy
 
     def learn_alone(self, rng: np.random.Generator) -> Trained:
         """With all cheap data set aside, a model of the real steps takes its place, as in FQI."""
         problem = Modelling(self, self._lone_solver).fit(self.target, rng)
         assert problem is not None
-        policy, self.hopes = self._lone_solver.improve(problem, rng), self._lone_solver.optimistic
+        policy, self.behaviour_policy = self._lone_solver.improve(problem, rng), self._lone_solver.optimistic
         return policy
 
     def refitted(self, policy: Trained, problem: Problem, rng: np.random.Generator) -> Trained:
         """The policy, fitted to the plain returns of the real episodes."""
         if not len(target := self.target[-MOST_ROWS:]):
             return policy
-        episodes = real_episodes(target, self.domain, self.settings, self.solver.slip, self.device, rng)
+        episodes = real_episodes(target, self.domain, self.settings, self.solver.backup_epsilon, self.device, rng)
         refit = Refit(policy, target, self.domain, self, problem.noise(self.solver.policy), True, rng)
         for _ in range(REFITS):
             policy = refit.fit(refit.working(episodes.returns(policy).values))

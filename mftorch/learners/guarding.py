@@ -18,8 +18,8 @@ def guard_logs(learner: "Learner") -> None:
     if not (isinstance(task, LogsTask) or domain.guard) or task.equations is not None or task.loop is not None:
         return
     lent = learner.has_cheap_data or "budget/source_samples" in learner.metrics
-    heard = [task.sources[name] for name in sorted(task.sources) if lent and name not in learner.set_aside]
-    domain.guard = Guard.of(task, learner.target, [source for source in heard if isinstance(source, Samples)])
+    kept = [task.sources[name] for name in sorted(task.sources) if lent and name not in learner.set_aside]
+    domain.guard = Guard.of(task, learner.target, [source for source in kept if isinstance(source, Samples)])
     if task.controller is not None:  # it may take an action that no log holds
         domain.usable[:] = True
     if verdict := domain.guard.verdict:

@@ -17,6 +17,7 @@ class MC(Composed):
 
     name = "mc"
     Settings = MCSettings
+    settings: MCSettings
 
     def solver_class(self, name: str) -> type[Solver]:
         alone = not (self.lows or self.task.equations)

@@ -33,6 +33,7 @@ class MFMC(MC):
 
     name = "mfmc"
     Settings = MFMCSettings
+    settings: MFMCSettings
     counter_class = ControlledCounter
     starts_from_cheap_data = True
 
@@ -52,7 +53,7 @@ class MFMC(MC):
     def fit_returns(self, low: Trained, problem: CalibratedProblem, rng: np.random.Generator) -> Trained:
         """Improve the simulator's Q-function, `low`, on the corrected real returns."""
         target, solved = self.target[-MOST_ROWS:], self.solver.policy
-        episodes = real_episodes(target, self.domain, self.settings, self.solver.slip, self.device, rng)
+        episodes = real_episodes(target, self.domain, self.settings, self.solver.backup_epsilon, self.device, rng)
         points = Scaling.of(self.task.layout, target.states)(target.states)
         residuals, trust, bias = problem.residuals(solved, points)
         # Where the real steps bear the simulator out, their returns could only add noise to its policy.

@@ -1,8 +1,8 @@
-"""The last layer of a neural Q-function: weighted least squares, with caution away from the data.
+"""The last layer of a neural Q-function: weighted least squares, with pessimism away from the data.
 
-Least squares extrapolates, and a Bellman maximum feeds on every error that is too hopeful. Two guards stop
+Least squares extrapolates, and a Bellman maximum feeds on every error that is too optimistic. Two guards stop
 that, and both fade as data arrive. Where the leverage is high, a value may not exceed the local average of
-the targets. A cautious fit applies that sooner, and takes a local standard error off everywhere.
+the targets. A pessimistic fit applies that sooner, and takes a local standard error off everywhere.
 """
 
 from dataclasses import dataclass, fields
@@ -29,11 +29,11 @@ class Head:
     spread: Tensor
     lowest: Tensor
     highest: Tensor
-    cautious: bool = True
+    pessimistic: bool = True
 
     def __post_init__(self) -> None:
         self._actions, _, self._directions = self.roots.shape
-        first, full = (0.0, 1 / 3) if self.cautious else (0.2, 1.0)  # the leverages between which the cap sets in
+        first, full = (0.0, 1 / 3) if self.pessimistic else (0.2, 1.0)  # the leverages between which the cap sets in
         self._kept, self._fall = self.weights.new_tensor(full / (full - first)), -1 / (full - first)
         self._range = float(self.lowest), float(self.highest)
 
@@ -70,10 +70,16 @@ class Head:
         fitted = fitted.clamp(*self._range).lerp_(fitted, _OUTER_SLOPE)
         uncapped = torch.addcmul(self._kept, errors, errors, value=self._fall).clamp_(0.0, 1.0)
         values = fitted.minimum(average).lerp_(fitted, uncapped)
-        return values.addcmul_(errors.clamp(max=1.0), noise.relu(), value=-1) if self.cautious else values
+        return values.addcmul_(errors.clamp(max=1.0), noise.relu(), value=-1) if self.pessimistic else values
 
     def state_dict(self) -> dict[str, Any]:
-        return {item.name: getattr(self, item.name) for item in fields(self)}
+        state = {item.name: getattr(self, item.name) for item in fields(self)}
+        state["cautious"] = state.pop("pessimistic")  # as checkpoints name it
+        return state
+
+    @classmethod
+    def restore(cls, state: dict[str, Any]) -> "Head":
+        return cls(**{"pessimistic" if name == "cautious" else name: value for name, value in state.items()})
 
 
 class LastLayer:
@@ -120,18 +126,18 @@ class LastLayer:
         scaled, mean, spread = _standardised(targets)
         return self._predictions(self._coefficients(self._moments(scaled))).double() * spread + mean
 
-    def solve(self, targets: Tensor, measure: bool, cautious: bool = True) -> Head:
+    def solve(self, targets: Tensor, measure: bool, pessimistic: bool = True) -> Head:
         """Fit the (N,) float64 targets. With `measure`, also renew the estimate of the local error."""
         scaled, mean, spread = _standardised(targets)
         moments, lowest = self._moments(scaled), scaled.min()
         fitted = self._coefficients(moments)
         averages = torch.zeros_like(fitted)
         averages[:, : self.local] = (moments[:, : self.local] + _LOWEST_TARGET_WEIGHT * lowest) / self.counts
-        if measure and cautious and self.caution:
+        if measure and pessimistic and self.caution:
             residuals = (scaled - self._predictions(fitted)).abs()
             self.error = self.pooled @ self._moments(residuals).sum(0) * spread * self.caution
         weights = torch.cat([fitted, averages, self.error[None] / spread]).T.float()
-        return Head(weights, self.roots, mean, spread, lowest, scaled.max(), cautious)
+        return Head(weights, self.roots, mean, spread, lowest, scaled.max(), pessimistic)
 
 
 def _standardised(targets: Tensor) -> tuple[Tensor, Tensor, Tensor]:

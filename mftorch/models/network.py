@@ -93,7 +93,7 @@ class Network(QFunction):
 
     def restore(self, state: dict[str, Any], layout: Layout, device: torch.device) -> ActionValues:
         features = Features.restore(state["features"], layout, self.body, device)
-        head = Head(**on_device(state["head"], device))
+        head = Head.restore(on_device(state["head"], device))
         return NetworkValues(features, head, state["offset"])
 
     def options(self) -> dict[str, Any]:
@@ -184,7 +184,7 @@ class _Regression(Regression):
             self._prepare()
         self.count += 1
         measure = not self.measured or self.count % 10 == 0 or self.count == self.design.iterations
-        self.head, self.measured = self.layer.solve(self._working(targets), measure, self.cautious), self.cautious
+        self.head, self.measured = self.layer.solve(self._working(targets), measure, self.pessimistic), self.pessimistic
         self.errors = self._errors() if self.errors is None else self.errors
         return self.head(self.query_features, self.errors)
 

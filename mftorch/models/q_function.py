@@ -64,7 +64,7 @@ class ActionValues(ABC):
 class Regression(ABC):
     """A fit in progress. It can prepare once whatever depends on the design alone."""
 
-    cautious = True  # whether the next fits lower the values that they are unsure of
+    pessimistic = True  # whether the next fits lower the values that they are unsure of
 
     @abstractmethod
     def fit(self, targets: Tensor) -> Tensor:
@@ -79,7 +79,7 @@ class QFunction(ABC):
     """A kind of Q-function with its options. It holds nothing fitted, so learners can share one."""
 
     name: ClassVar[str]
-    has_styles: ClassVar[bool] = False  # its regressions heed `cautious`, and further iterations are cheap
+    has_styles: ClassVar[bool] = False  # its regressions heed `pessimistic`, and further iterations are cheap
     # With more than twice this many rows, a fit starts on this many and is then refined on all through `like`.
     warm_up_rows: ClassVar[float] = math.inf
     most_rows: ClassVar[float] = math.inf  # more are drawn from by their weights
@@ -94,7 +94,7 @@ class QFunction(ABC):
         """Start a fit. `like` is an earlier fit on the same space, whose representation may be kept."""
 
     def mean_regression(self, design: Design) -> Regression:
-        """Start a fit of plain conditional means, with none of the caution that values need."""
+        """Start a fit of plain conditional means, with none of the pessimism that values need."""
         return self.regression(design)
 
     @abstractmethod

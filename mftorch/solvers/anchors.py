@@ -33,7 +33,7 @@ class Anchors:
 def imitating(states: np.ndarray, low_values: np.ndarray, device: torch.device) -> Anchors:
     """Anchors that copy the simulator's action gaps, and most of whatever level the returns give each state.
 
-    If the level were copied too, an untried action would look good wherever the simulator is too hopeful.
+    If the level were copied too, an untried action would look good wherever the simulator is too optimistic.
     """
     count, wanted = low_values.shape[1], torch.tensor(low_values, device=device)
 

@@ -14,13 +14,13 @@ from mftorch.tasks.system import ENDLESS
 
 
 class Style(NamedTuple):
-    """How a fit guards against its own errors. No one way suits every task, so trials in a model choose."""
+    """How a fit guards against its own errors. No one way suits every task, so rollouts in a model choose."""
 
-    cautious: bool  # values are lowered wherever the regression is unsure
-    slip: float  # the values are those of a policy that acts at random with this chance, and so keeps a margin
+    pessimistic: bool  # values are lowered wherever the regression is unsure
+    epsilon: float  # the values are those of a policy that acts at random with this chance, and so keeps a margin
 
 
-WARY, CAUTIOUS, BOLD = PREFERRED = Style(False, 0.6), Style(True, 0.0), Style(False, 0.0)
+EPSILON_SOFT, PESSIMISTIC, PLAIN = PREFERRED = Style(False, 0.6), Style(True, 0.0), Style(False, 0.0)
 
 
 def greedy_targets(rewards: Tensor, discounts: Tensor, next_values: Tensor) -> Tensor:
@@ -31,11 +31,11 @@ def latest_values(values: Tensor, previous: Tensor) -> Tensor:
     return values
 
 
-def slipping(values: Tensor, slip: float) -> Tensor:
-    """(N, A) what choosing each action is worth, if a random legal one is taken instead with the chance `slip`."""
-    if not slip:
+def epsilon_soft(values: Tensor, epsilon: float) -> Tensor:
+    """(N, A) what choosing each action is worth, if a random legal one is taken instead with the chance `epsilon`."""
+    if not epsilon:
         return values
-    return (1 - slip) * values + slip * values.nan_to_num(neginf=torch.nan).nanmean(1, keepdim=True)
+    return (1 - epsilon) * values + epsilon * values.nan_to_num(neginf=torch.nan).nanmean(1, keepdim=True)
 
 
 class OneStep:
@@ -65,9 +65,9 @@ class Bellman:
         targets = OneStep(self.learner, self.rewards, self.discounts)
 
         def backup(next_values: Tensor) -> Tensor:
-            return targets(slipping(next_values, style.slip)).clamp(low, high)
+            return targets(epsilon_soft(next_values, style.epsilon)).clamp(low, high)
 
-        return self.iteration.run(backup, 1 / (1 - self.gamma) if endless else 0.0, style.cautious, most)
+        return self.iteration.run(backup, 1 / (1 - self.gamma) if endless else 0.0, style.pessimistic, most)
 
     def endings_are_failures(self) -> bool:
         """Whether the steps that end an episode would have been worth more had it gone on."""

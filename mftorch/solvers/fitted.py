@@ -11,9 +11,9 @@ from mftorch.data.samples import Samples
 from mftorch.errors import NumericalError
 from mftorch.estimators.returns import iterations_for
 from mftorch.models.q_function import ActionValues, Design
-from mftorch.solvers.bellman import BOLD, CAUTIOUS, PREFERRED, WARY, Bellman
+from mftorch.solvers.bellman import EPSILON_SOFT, PESSIMISTIC, PLAIN, PREFERRED, Bellman
 from mftorch.solvers.iteration import Iteration, thinned
-from mftorch.solvers.rehearsal import Trial
+from mftorch.solvers.model_rollouts import PolicySelection
 from mftorch.solvers.solver import Problem, Solver
 
 REFINING_ITERATIONS = 60  # for a fit that starts from an earlier one
@@ -24,16 +24,16 @@ class FittedQ(Solver):
     """Each round fits afresh. The last policy only shows where to gather the samples."""
 
     name, title = "fitted", "fitted Q-iteration"
-    style = CAUTIOUS  # of the latest fit
+    style = PESSIMISTIC  # of the latest fit
 
     def solve(self, problem: Problem, rng: np.random.Generator) -> ActionValues:
-        samples, weights, trial, optimistic = problem.batch(
+        samples, weights, selection, optimistic = problem.batch(
             lambda rows, weights: self.policy or self.rough(rows, weights, rng), rng
         )
-        values, self.optimistic = self.iterate(samples, weights, rng, trial), None
+        values, self.optimistic = self.iterate(samples, weights, rng, selection), None
         if optimistic is not None:
             self.optimistic, _ = self.equation(optimistic, weights, rng, values).solve(self.style, REFINING_ITERATIONS)
-        self.slip = self.style.slip
+        self.backup_epsilon = self.style.epsilon
         return values
 
     def design(self, samples: Samples, weights: np.ndarray, rng: np.random.Generator) -> Design:
@@ -53,33 +53,33 @@ class FittedQ(Solver):
         samples: Samples,
         weights: np.ndarray,
         rng: np.random.Generator,
-        trial: Trial | None = None,
+        selection: PolicySelection | None = None,
         rough: bool = False,
     ) -> ActionValues:
-        """The fit is cautious, unless a `trial` can choose among the styles."""
+        """The fit is pessimistic, unless a `selection` can choose among the styles."""
         q, metrics = self.learner.q, self.learner.metrics
         if not np.isfinite(weights).all() or not (weights > 0).any():
             raise NumericalError("The samples' weights must be finite, and at least one must be positive.")
         if len(samples) > 2 * q.warm_up_rows and not rough:
-            like = self.iterate(*thinned(samples, weights, q.warm_up_rows, rng), rng, trial)
+            like = self.iterate(*thinned(samples, weights, q.warm_up_rows, rng), rng, selection)
             if len(samples) > q.most_rows:
                 samples, weights = thinned(samples, weights, q.most_rows, rng)
             values, metrics["train/loss"] = self.equation(samples, weights, rng, like).solve(
                 self.style, REFINING_ITERATIONS
             )
             return values
-        equation, trial = self.equation(samples, weights, rng, rough=rough), trial if q.has_styles else None
-        first = BOLD if rough or trial else CAUTIOUS
+        equation, selection = self.equation(samples, weights, rng, rough=rough), selection if q.has_styles else None
+        first = PLAIN if rough or selection else PESSIMISTIC
         fits = {first: equation.solve(first)}
-        if trial:
+        if selection:
             # Where endings are failures, values are flat wherever all is well, and greed alone keeps no margin.
-            for style in [WARY, CAUTIOUS] if equation.endings_are_failures() else [CAUTIOUS]:
+            for style in [EPSILON_SOFT, PESSIMISTIC] if equation.endings_are_failures() else [PESSIMISTIC]:
                 fits[style] = equation.solve(style, REFINING_ITERATIONS)
         styles = [style for style in PREFERRED if style in fits]
         legal = [partial(self.domain.modelled_values, values=fits[style][0]) for style in styles]
-        self.style = styles[trial.winner(legal, rng) if trial else 0]
+        self.style = styles[selection.winner(legal, rng) if selection else 0]
         values, metrics["train/loss"] = fits[self.style]
-        metrics |= {"train/cautious": float(self.style.cautious), "train/slip": self.style.slip}
+        metrics |= {"train/cautious": float(self.style.pessimistic), "train/slip": self.style.epsilon}
         return values
 
     def rough(self, samples: Samples, weights: np.ndarray, rng: np.random.Generator) -> ActionValues:

@@ -34,14 +34,14 @@ class Iteration:
         self.barred = torch.tensor(barred.T.copy(), device=design.device).T if barred.any() else None
 
     def run(
-        self, backup: Backup, tail: float = 0.0, cautious: bool = True, most: int | None = None
+        self, backup: Backup, tail: float = 0.0, pessimistic: bool = True, most: int | None = None
     ) -> tuple[ActionValues, float]:
         """The final fit and its weighted mean squared error.
 
         `backup` sees minus infinity for illegal actions. Where no episode ends, what the iterations have left out
         is one constant, `tail` times the last change of the targets; that is added.
         """
-        design, self.regression.cautious = self.design, cautious
+        design, self.regression.pessimistic = self.design, pessimistic
         for _ in range(min(most or design.iterations, design.iterations)):
             targets = backup(self.legal_values())
             self.values = self.regression.fit(targets)

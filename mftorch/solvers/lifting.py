@@ -62,7 +62,7 @@ def _imitated(values: ActionValues, learner: Owner, target: Samples, rng: np.ran
     states = states_around(visited, task.layout, max(3, _IMITATED_ROWS // count), rng)
     rows = (states.repeat(count, 0), np.tile(np.arange(count), len(states)), np.ones(count * len(states)), states[:1])
     regression = learner.q.regression(Design(task.layout, count, *rows, _IMITATING_FITS, rng, learner.device))
-    regression.cautious, wanted = False, torch.tensor(values(states).ravel(), device=learner.device)
+    regression.pessimistic, wanted = False, torch.tensor(values(states).ravel(), device=learner.device)
     for _ in range(_IMITATING_FITS):
         regression.fit(wanted)
     return regression.result()

@@ -4,8 +4,6 @@ A few real returns are far noisier than the gaps between actions. So they are fi
 always corrects the level of the values, but changes which action is best only as far as episodes left out bear out.
 """
 
-from typing import Any
-
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -116,14 +114,14 @@ class Refit:
         return self.features(self.features.inputs(samples.states[:1])).shape[1]
 
 
-def action_values(policy: Any, samples: Samples, domain: Domain) -> np.ndarray:
+def action_values(policy: Trained, samples: Samples, domain: Domain) -> np.ndarray:
     """(N,) the value of each step's own action."""
     if domain.actions.continuous:
         return policy.values(samples.states, samples.actions)
     return policy(samples.states)[range(len(samples)), samples.actions]
 
 
-def step_values(policy: Any, samples: Samples, domain: Domain) -> np.ndarray:
+def step_values(policy: Trained, samples: Samples, domain: Domain) -> np.ndarray:
     """(N,) each step's reward, plus the discounted value of the best action where it led."""
     after = samples.next_states
     best = policy.quadratic(after).value if domain.actions.continuous else domain.modelled_values(after, policy).max(1)

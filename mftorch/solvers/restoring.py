@@ -15,6 +15,8 @@ from mftorch.models.features import Features
 from mftorch.models.grid import Grid, GridValues
 from mftorch.models.layers import Inputs, Layers, Scale
 from mftorch.models.mapped import MappedActor, MappedValues, StateMap
+from mftorch.models.network import Network
+from mftorch.models.q_function import QFunction
 from mftorch.models.q_network import QNetwork
 from mftorch.models.residual import CorrectedActor, CorrectedValues, Residual
 from mftorch.models.table import CountedValues
@@ -25,11 +27,12 @@ from mftorch.tasks.domain import LoopDomain
 from mftorch.tasks.task import Task
 
 
-def restore_policy(state: dict[str, Any], layout: Layout, task: Task, q: Any, device: torch.device) -> Trained:
+def restore_policy(state: dict[str, Any], layout: Layout, task: Task, q: QFunction, device: torch.device) -> Trained:
     """`state` is that of a policy on the states of `layout`."""
-    actions: Any = LoopDomain(task).actions if task.loop else task.actions
+    actions = LoopDomain(task).actions if task.loop else task.actions
 
     def layers(name: str, outputs: int, kind: str) -> Layers:
+        assert isinstance(q, Network)
         with training(0, device):
             return q.layers(inputs.width, outputs, kind).restore(state[name]).to(device).frozen()
 

@@ -110,16 +110,16 @@ def real_episodes(
     samples: Samples,
     domain: Domain,
     settings: LearnerSettings,
-    slip: float,
+    backup_epsilon: float,
     device: torch.device,
     rng: np.random.Generator,
 ) -> Episodes:
-    """The evaluated policy is the acting one at first and greedy in the limit, unless the values assume a `slip`."""
+    """The evaluated policy is the acting one at first and greedy in the limit, unless the backup was epsilon-soft."""
     trace = getattr(settings, "trace", MCSettings.trace)
     if domain.actions.continuous:
         return ContinuousEpisodes(samples, domain, trace, device, rng)
     epsilon = settings.epsilon / max(1, samples.last.sum()) ** 0.5
-    return ListedEpisodes(samples, domain, trace, device, max(epsilon, slip))
+    return ListedEpisodes(samples, domain, trace, device, max(epsilon, backup_epsilon))
 
 
 class FittedReturns(FittedQ):

@@ -4,7 +4,7 @@ A source sample weighs the posterior chance of its outcome over its chance in th
 for the outcomes that no source shows. Iterating on the weighted samples is then solving the posterior's model.
 """
 
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -14,6 +14,8 @@ from mftorch.estimators.weights import effective_sample_size
 from mftorch.models.moves import Witness, entries
 from mftorch.models.posterior import Posterior
 from mftorch.models.solution import Solution
+from mftorch.settings import IWFQISettings
+from mftorch.solvers.solver import Owner
 from mftorch.tasks.deadline import Deadline, find_deadline
 from mftorch.transfer.counting import Counter
 from mftorch.transfer.source_samples import source_samples, sources_of
@@ -21,8 +23,13 @@ from mftorch.transfer.source_samples import source_samples, sources_of
 _MOST_SHOWN = 20_000  # weights in a histogram
 
 
+class _Weighing(Owner, Protocol):
+    @property
+    def settings(self) -> IWFQISettings: ...
+
+
 class WeighingCounter(Counter):
-    learner: Any
+    learner: _Weighing
     _counted = False  # a resumed run has counted the sources' steps before
 
     def prepare(self) -> None:
@@ -64,15 +71,15 @@ class WeighingCounter(Counter):
         if not (self.witnesses and len(target)):
             return
         posterior, settings, metrics = solution.posterior, self.learner.settings, self.learner.metrics
-        paid, heard, sizes = posterior.paid, {witness.name: witness for witness in posterior.witnesses}, {}
-        for witness in [heard.get(witness.name, witness) for witness in self.witnesses]:
+        paid, kept, sizes = posterior.paid, {witness.name: witness for witness in posterior.witnesses}, {}
+        for witness in [kept.get(witness.name, witness) for witness in self.witnesses]:
             tally, name = witness.tally[:: 1 + len(witness.tally) // _MOST_SHOWN], witness.name
             weights, shifts = np.zeros((2, len(tally))), {}
-            if name in heard:
-                index = list(heard).index(name)
+            if name in kept:
+                index = list(kept).index(name)
                 own = entries(witness.tally.chances, tally.pairs, tally.outcomes)
                 moved = entries(posterior.prior.chances[index], tally.pairs, tally.outcomes)
-                slopes = np.abs(paid.slopes[: len(heard)]) + TINY
+                slopes = np.abs(paid.slopes[: len(kept)]) + TINY
                 overruled = np.maximum(paid.own.pair[tally.pairs], paid.own.arrival[tally.outcomes])
                 weights[0] = slopes[index] / slopes.sum() * (1 - overruled)
                 weights[1] = entries(solution.chances, tally.pairs, tally.outcomes) / (moved + TINY) * (moved > 0)

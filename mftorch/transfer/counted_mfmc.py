@@ -1,11 +1,11 @@
 """MFMC among discrete states.
 
-A pair's continuation is `mean(W) - alpha * (mean(W) - E_simulator[W])`, for the worth W of its real outcomes.
+A pair's continuation is `mean(W) - alpha * (mean(W) - E_simulator[W])`, for the values W of its real outcomes.
 The alpha with the least posterior error is the simulator's share of the pair's Dirichlet posterior, which falls to
 0 as the pair is tried more. The luck of later actions never enters, because every backup is an expectation.
 """
 
-from typing import Any
+from typing import Protocol
 
 import numpy as np
 
@@ -14,11 +14,22 @@ from mftorch.estimators import control_variates as cv
 from mftorch.estimators.shrinkage import TINY
 from mftorch.models.posterior import Posterior
 from mftorch.models.solution import Solution
+from mftorch.settings import MFMCSettings
+from mftorch.solvers.solver import Owner
 from mftorch.transfer.counting import Counter
 
 
+class _Controlling(Owner, Protocol):
+    @property
+    def settings(self) -> MFMCSettings: ...
+
+    def alpha(
+        self, returns: np.ndarray, controls: np.ndarray, episode: np.ndarray, trust: np.ndarray
+    ) -> np.ndarray: ...
+
+
 class ControlledCounter(Counter):
-    learner: Any
+    learner: _Controlling
 
     def prepare(self) -> None:
         if self.lows and not self.witnesses:
@@ -51,13 +62,15 @@ class ControlledCounter(Counter):
         """
         posterior, steps = solution.posterior, self.rows(target)
         prior, paid = posterior.prior, posterior.paid.mean
-        worth = paid.arrival + self.learner.task.gamma * np.r_[solution.worth, 0 * solution.worth]
-        expected = np.array([chances[steps.pairs] @ worth for chances in prior.chances]).reshape(-1, len(steps))
-        surprises = (worth[steps.outcomes] - expected) * prior.covered[:, steps.pairs]
-        says = prior.shares[:, steps.pairs]
-        baseline = paid.pair[steps.pairs] + (says * expected).sum(0) / (says.sum(0) + TINY)
-        baseline = np.where(says.any(0), baseline, solution.values.flat[steps.pairs])
-        return self.one_step(solution, target) - baseline, np.c_[np.zeros(len(steps)), surprises.T]
+        arrival_values = paid.arrival + self.learner.task.gamma * np.r_[solution.worth, 0 * solution.worth]
+        expected = np.array([chances[steps.pairs] @ arrival_values for chances in prior.chances]).reshape(
+            -1, len(steps)
+        )
+        residuals = (arrival_values[steps.outcomes] - expected) * prior.covered[:, steps.pairs]
+        mixture = prior.shares[:, steps.pairs]
+        baseline = paid.pair[steps.pairs] + (mixture * expected).sum(0) / (mixture.sum(0) + TINY)
+        baseline = np.where(mixture.any(0), baseline, solution.values.flat[steps.pairs])
+        return self.one_step(solution, target) - baseline, np.c_[np.zeros(len(steps)), residuals.T]
 
     def report(self, solution: Solution, target: Samples) -> None:
         if not (self.witnesses and len(target)):

@@ -44,7 +44,7 @@ class Counter(Transfer):
         super().__init__(learner, solver)
         self.lows, self.labels, self.actions = lows, Labels(learner.task.layout), len(learner.task.actions)
         self.low_values: CountedValues | None = None  # behind a state map, the first simulator's own optimal values
-        solver.exploring = self.hopes
+        solver.exploring = self.optimistic_values
         self.trends = Trends(self.labels, self.actions)
         self.witnesses: list[Witness] = []
         self.surveys: list[Survey] = []
@@ -78,13 +78,13 @@ class Counter(Transfer):
             raise NumericalError("The values are no longer finite. With gamma 1, every episode must end.")
         errors = self.one_step(solution, target) - solution.values.flat[self.rows(target).pairs]
         learner.metrics["train/loss"] = errors @ errors / max(len(errors), 1)
-        heard = solution.posterior.heard
+        kept = solution.posterior.heard
         names = [witness.name for witness in self.witnesses]
-        learner.put_aside(names, np.array([[name in heard] * 2 for name in names]))
+        learner.put_aside(names, np.array([[name in kept] * 2 for name in names]))
         self.report(solution, target)
         return CountedValues(self.labels, solution.values)
 
-    def hopes(self, states: np.ndarray) -> np.ndarray:
+    def optimistic_values(self, states: np.ndarray) -> np.ndarray:
         """(N, A) values raised by their uncertainty, for exploring.
 
         Where that is cheap, the model is fitted again whenever the samples have grown by a tenth. In between, each
@@ -115,8 +115,8 @@ class Counter(Transfer):
             sought = solution.seeking(every * (solution.bonus + solution.surprise))
             self._sought = steps, sought, solution.on_trust((tries == 0) & (every == 1))
         _, sought, on_trust = self._sought
-        hoped = np.maximum(values + share * solution.surprise[rows], sought[rows]) + share * solution.bonus[rows]
-        return np.where(on_trust[rows, None], values, hoped)
+        optimistic = np.maximum(values + share * solution.surprise[rows], sought[rows]) + share * solution.bonus[rows]
+        return np.where(on_trust[rows, None], values, optimistic)
 
     def rules(self, correct: bool = True, own: bool = True) -> Rules:
         deadline, sweeps = self.domain.deadline, self.learner.settings.iterations

@@ -1,4 +1,4 @@
-"""Playing in a model: to find the states that a policy will meet, and to choose among policies."""
+"""Model rollouts: to find the states that a policy will meet, and to choose among policies."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ Step = Callable[[np.ndarray, np.ndarray], Samples]  # one step from each of the 
 Scores = Callable[[np.ndarray], np.ndarray]  # (N, D) states to (N, A) values, minus infinity for illegal actions
 
 _MOST_COMPARED_ACTIONS = 8
-_TRIAL_STEPS, _MOST_TRIAL_EPISODES, _LONGEST_TRIAL, _RISK_ROWS = 9600, 100, 400, 2000
+_SELECTION_STEPS, _MOST_EPISODES, _LONGEST_EPISODE, _RISK_ROWS = 9600, 100, 400, 2000
 
 
 def mixture(pools: Sequence[np.ndarray], count: int, rng: np.random.Generator) -> np.ndarray:
@@ -55,9 +55,9 @@ def with_each_action(states: np.ndarray, legal: np.ndarray, rng: np.random.Gener
 
 
 @dataclass
-class Trial:
-    """Greedy episodes in a model, from the same starts for every policy. `risk` says how much less than in the
-    model each step may pay."""
+class PolicySelection:
+    """Model-based policy selection: greedy episodes in a model, from the same starts for every policy. `risk` says
+    how much less than in the model each step may pay."""
 
     step: Step
     risk: Callable[[np.ndarray, np.ndarray], np.ndarray]
@@ -67,8 +67,8 @@ class Trial:
 
     def winner(self, policies: Sequence[Scores], rng: np.random.Generator) -> int:
         """A policy must lead those before it by more than chance, and by more than the further risk that it runs."""
-        length = min(self.horizon or _LONGEST_TRIAL, _LONGEST_TRIAL, 1 + int(4 / (1.0001 - self.gamma)))
-        episodes = min(_TRIAL_STEPS // length, _MOST_TRIAL_EPISODES)
+        length = min(self.horizon or _LONGEST_EPISODE, _LONGEST_EPISODE, 1 + int(4 / (1.0001 - self.gamma)))
+        episodes = min(_SELECTION_STEPS // length, _MOST_EPISODES)
         steps, owners, discounts = self._play(policies, mixture(self.pools, episodes, rng), length)
         returns = np.bincount(owners, discounts * steps.rewards).reshape(len(policies), -1)
         few = rng.permutation(len(steps))[:_RISK_ROWS]

@@ -15,8 +15,8 @@ from mftorch.models.adam import Adam
 from mftorch.models.emulator import Emulator
 from mftorch.models.outcomes import TargetModel
 from mftorch.models.termination import Termination
-from mftorch.solvers.bellman import BOLD, CAUTIOUS, slipping
-from mftorch.solvers.rehearsal import Trial, with_each_action
+from mftorch.solvers.bellman import PESSIMISTIC, PLAIN, epsilon_soft
+from mftorch.solvers.model_rollouts import PolicySelection, with_each_action
 
 
 @pytest.mark.parametrize(
@@ -48,7 +48,7 @@ def test_screening_names_what_is_reversed_or_noise(cheap, expected, seed):
 
 def test_slipping_averages_over_the_legal_actions():
     values = torch.tensor([[4.0, 0.0, -torch.inf], [3.0, 0.0, 0.0]])
-    assert slipping(values, 0.5).tolist() == [[3, 1, -torch.inf], [2, 0.5, 0.5]]
+    assert epsilon_soft(values, 0.5).tolist() == [[3, 1, -torch.inf], [2, 0.5, 0.5]]
 
 
 def test_each_state_gets_its_legal_actions_and_at_most_eight():
@@ -64,7 +64,7 @@ def test_a_trial_wants_a_lead_beyond_the_further_risk(risk, winner):
         return Samples.independent(states, actions, actions.astype(float), states, np.zeros(len(states)))
 
     policies = [lambda states, action=action: np.eye(2)[[action] * len(states)] for action in (0, 1)]
-    trial = Trial(step, lambda states, actions: risk * actions, [np.zeros((1, 1))], 0.9, 5)
+    trial = PolicySelection(step, lambda states, actions: risk * actions, [np.zeros((1, 1))], 0.9, 5)
     assert trial.winner(policies, np.random.default_rng(0)) == winner
     assert trial.winner(policies[:1] * 2, np.random.default_rng(0)) == 0
 
@@ -100,7 +100,7 @@ def test_an_emulator_ends_episodes_only_near_the_endings_seen():
     assert steps.terminated.tolist() == [1, 0, 0]
 
 
-@pytest.mark.parametrize("style", [BOLD, CAUTIOUS])
+@pytest.mark.parametrize("style", [PLAIN, PESSIMISTIC])
 @pytest.mark.parametrize("steps", [0, 20])
 def test_one_state_has_the_values_that_it_has_in_a_batch(style, steps):
     task = mftorch.Task(target=logs(Line(), 600), gamma=0.8)
