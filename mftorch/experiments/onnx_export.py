@@ -50,7 +50,7 @@ def export_onnx(learner: Learner, path: str | PathLike[str], explore: bool = Fal
     states = np.r_[rng.choice(seen, 2), states_around(seen, layout, _CHECKED_STATES, rng)]
     if task.loop is not None:
         states = states[task.allowed(states).any(1)] if task.masked else states
-        graph = LoopGraph(_on_the_cpu(learner, learner.hopes if explore else None))
+        graph = LoopGraph(_on_the_cpu(learner, learner.behaviour_policy if explore else None))
         policy, outputs, further = _Policy(learner, graph), graph.outputs, graph.examples(states, explore, rng)
         inputs, wanted = (
             {"observations": states} | further,

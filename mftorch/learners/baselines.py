@@ -49,6 +49,7 @@ class CheapOnly(Composed):
 
     name = "cheap_only"
     Settings = BaselineSettings
+    settings: BaselineSettings
     counter_class = None
     starts_from_cheap_data = True
 

@@ -67,7 +67,7 @@ def save(learner: Learner, path: str | PathLike[str]) -> None:
             "limited": bool(task.loop and task.loop.safe),
         },
         "values": None if learner.values is None else learner.values.state_dict(),
-        "hopes": None if learner.hopes is None else learner.hopes.state_dict(),
+        "hopes": None if learner.behaviour_policy is None else learner.behaviour_policy.state_dict(),
         "guard": guard and guard.state_dict(),
         "usable": learner.domain.usable,
         "masks": task.masks.state_dict() if task.masks else None,
@@ -230,7 +230,7 @@ def _restore(learner: Learner, content: dict[str, Any], path: Path) -> None:
     if content["values"] is not None:
         learner.values = learner.restore_values(content["values"])
     if content.get("hopes") is not None:
-        learner.hopes = learner.restore_values(content["hopes"])
+        learner.behaviour_policy = learner.restore_values(content["hopes"])
     learner.domain.usable = content["usable"].numpy() | (task.high is not None)
     learner.domain.guard = content.get("guard") and Guard.restore(content["guard"], task)
     if content.get("masks") is not None and task.masks is not None:

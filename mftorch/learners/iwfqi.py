@@ -29,6 +29,7 @@ class IWFQI(FQI):
 
     name = "iwfqi"
     Settings = IWFQISettings
+    settings: IWFQISettings
     counter_class = WeighingCounter
     starts_from_cheap_data = True
 

@@ -38,6 +38,7 @@ class MCRL(Learner):
 
     name = "mcrl"
     Settings = MCRLSettings
+    settings: MCRLSettings
 
     def __init__(self, task: Task, q: QFunction | None = None, seed: int = 0, device: str = "cpu", **settings: Any):
         if not (q is None or isinstance(q, Table)):

@@ -29,6 +29,7 @@ class MFMCRL(MCRL):
 
     name = "mfmcrl"
     Settings = MFMCRLSettings
+    settings: MFMCRLSettings
     _checked = False
 
     def __init__(self, task: Task, q: QFunction | None = None, seed: int = 0, device: str = "cpu", **settings: Any):

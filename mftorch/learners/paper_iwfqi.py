@@ -22,6 +22,7 @@ class PaperIWFQI(SampleTransfer):
 
     name = "paper_iwfqi"
     Settings = PaperIWFQISettings
+    settings: PaperIWFQISettings
 
     def transfer(self, sources: dict[str, Samples], rng: np.random.Generator) -> ActionValues:
         pooled = Samples.join(list(sources.values()))

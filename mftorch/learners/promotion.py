@@ -59,7 +59,10 @@ class Promotion:
         if len(history) - 1 not in self.rounds or (promise := Score.read(history[-1], PROMISE)) is None:
             return
         if learner.values is not None:
-            self.earlier = {int(history[-1][IN_USE]): learner.values, len(history) - 1: learner.hopes or learner.values}
+            self.earlier = {
+                int(history[-1][IN_USE]): learner.values,
+                len(history) - 1: learner.behaviour_policy or learner.values,
+            }
         if len(episodes := _whole(learner.collected, int(history[-1][_LONGEST]))):
             paid = Score.of(learner.task.scores(episodes))
             learner.metrics |= paid.metrics(PAID) | {PROMISED: promise.mean, SURPRISE: surprise(paid, promise)}
@@ -110,7 +113,7 @@ class Promotion:
         self.note(promise, best if kept else number, solver.longest(world))
         if not kept:
             return new
-        learner.hopes = new
+        learner.behaviour_policy = new
         learner.progress.say(
             f"An earlier policy, worth about {worths[best]:.5g}, stays in use while the new one is tried."
         )

@@ -14,6 +14,7 @@ class RBT(SampleTransfer):
 
     name = "rbt"
     Settings = RBTSettings
+    settings: RBTSettings
 
     def transfer(self, sources: dict[str, Samples], rng: np.random.Generator) -> ActionValues:
         settings, target = self.settings, self._steps(self.target)

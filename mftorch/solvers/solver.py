@@ -14,8 +14,8 @@ from mftorch.data.samples import Samples
 from mftorch.models.q_function import QFunction
 from mftorch.settings import LearnerSettings
 from mftorch.solvers.constant import at_least_constant
+from mftorch.solvers.model_rollouts import PolicySelection
 from mftorch.solvers.progress import Progress
-from mftorch.solvers.rehearsal import Trial
 from mftorch.tasks.budget import Ledger
 from mftorch.tasks.domain import Domain, Values
 from mftorch.tasks.experience import Experience
@@ -61,7 +61,7 @@ class Batch(NamedTuple):
 
     samples: Samples
     weights: np.ndarray
-    trial: Trial | None = None  # chooses among the styles of fit
+    selection: PolicySelection | None = None  # chooses among the styles of fit
     optimistic: Samples | None = None  # the same steps with doubt added to their rewards, to collect by
 
 
@@ -111,7 +111,7 @@ class Solver(ABC):
     unused_hooks: ClassVar[tuple[str, ...]] = ()  # of the learner and its Q-function
     cover_steps = 0  # with which to cover a simulator, if it plays
     exploring: Values | None = None  # values to collect by that follow every real step
-    slip = 0.0  # the values are those of a policy that acts at random with this chance
+    backup_epsilon = 0.0  # the values are those of a policy that acts at random with this chance
 
     def __init__(self, learner: Owner, domain: Domain, steps: int, adaptive: bool = False):
         self.learner, self.domain, self.steps, self.adaptive = learner, domain, steps, adaptive

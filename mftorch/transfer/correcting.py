@@ -12,7 +12,7 @@ from mftorch.models.calibration import Calibration
 from mftorch.models.outcomes import can_compare
 from mftorch.models.scaling import Scaling
 from mftorch.models.uncertain import Luck
-from mftorch.solvers.rehearsal import mixture
+from mftorch.solvers.model_rollouts import mixture
 from mftorch.transfer.low_fidelity import LowFidelity
 from mftorch.transfer.pairing import By, Pairing
 from mftorch.transfer.stretches import Stretches, cut, thinned

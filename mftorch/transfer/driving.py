@@ -10,7 +10,7 @@ from mftorch.estimators.weights import effective_sample_size
 from mftorch.models.network import Auto
 from mftorch.solvers.choice import Choice, Cost, choose
 from mftorch.solvers.grid import GridSolver, grid_sizes
-from mftorch.solvers.rehearsal import compared_actions, with_each_action
+from mftorch.solvers.model_rollouts import compared_actions, with_each_action
 from mftorch.solvers.solver import Batch, Guide, Owner, Problem, Solver
 from mftorch.tasks.domain import Domain, legal_or_all
 from mftorch.tasks.guard import Guard

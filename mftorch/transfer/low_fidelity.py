@@ -16,9 +16,9 @@ from mftorch.models.rare_events import marking_rare_events
 from mftorch.models.termination import Termination
 from mftorch.solvers.choice import Cost
 from mftorch.solvers.fitted import FittedQ
+from mftorch.solvers.model_rollouts import PolicySelection, compared_actions, walks, with_each_action
 from mftorch.solvers.policies import loosely
 from mftorch.solvers.refit import action_values, step_values
-from mftorch.solvers.rehearsal import Trial, compared_actions, walks, with_each_action
 from mftorch.solvers.solver import Batch, Guide, Owner, Problem, Solver, Trained
 from mftorch.tasks import probe as probing
 from mftorch.tasks.domain import Domain
@@ -249,7 +249,7 @@ class SimulatorProblem(Problem):
         if (emulator := low.emulator) is not None:
             starts = [simulator.starts(12, rng), self.target.first_states]
             step = lambda states, actions: domain.ended(self.move(emulator.step(states, actions)))  # noqa: E731
-            trial = Trial(step, emulator.risk, starts, domain.gamma, low.probe.length)
+            trial = PolicySelection(step, emulator.risk, starts, domain.gamma, low.probe.length)
         return Batch(samples, np.ones(len(samples)), trial)
 
     def _walked(self, policy: Policy, steps: int, rng: np.random.Generator) -> Samples:

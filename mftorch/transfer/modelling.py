@@ -9,8 +9,8 @@ from mftorch.models.emulator import JITTER, Emulator, Evidence, can_emulate
 from mftorch.models.outcomes import StepSpace, TargetModel
 from mftorch.models.termination import Termination
 from mftorch.settings import FQISettings
+from mftorch.solvers.model_rollouts import PolicySelection, compared_actions, jittered, mixture, walks, with_each_action
 from mftorch.solvers.policies import loosely_greedy
-from mftorch.solvers.rehearsal import Trial, compared_actions, jittered, mixture, walks, with_each_action
 from mftorch.solvers.solver import Batch, Guide, Problem
 from mftorch.tasks.domain import Domain
 from mftorch.transfer.transfer import Transfer
@@ -105,7 +105,7 @@ class ModelledProblem(Problem):
         # Collecting must go and look, so there doubt raises a reward.
         doubtful = np.average(doubts, weights=weights) > _NEGLIGIBLE_DOUBT * samples.rewards.std() > 0
         optimistic = self._paying(evidence, _DOUBT) if doubtful and not self.offline else None
-        trial = Trial(step, emulator.risk, self.starts, domain.gamma, self.horizon)
+        trial = PolicySelection(step, emulator.risk, self.starts, domain.gamma, self.horizon)
         return Batch(self._paying(evidence, -self.doubt), weights, trial, optimistic)
 
     def _paying(self, evidence: Evidence, errors: float) -> Samples:
