@@ -1,11 +1,11 @@
 """What every learner must do, as one check that authors of subclasses can run."""
 
-import inspect
 import pickle
 import random
 import warnings
 from collections.abc import Callable
 from copy import copy
+from inspect import getattr_static, isfunction
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, TypeVar
@@ -146,9 +146,7 @@ def _passing_through(part: _Part) -> _Part:
     def passing(name: str) -> Callable[..., Any]:
         return lambda *arguments, **named: getattr(parent, name)(*arguments, **named)
 
-    return _subclassed(
-        part, {name: passing(name) for name in _HOOKS if inspect.isfunction(getattr(parent, name, None))}
-    )
+    return _subclassed(part, {name: passing(name) for name in _HOOKS if isfunction(getattr_static(parent, name, None))})
 
 
 def _subclassed(part: _Part, methods: dict[str, Callable[..., Any]]) -> _Part:

@@ -7,6 +7,7 @@ real rewards. So one that only calls its parent counts for nothing.
 from collections.abc import Callable
 from copy import copy
 from dataclasses import replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     from mftorch.learners.base import Learner
 
 _ROWS, _EPISODE = 400, 10  # of the made-up steps, and in each of their episodes
+_WIDEST = 1e15  # wider bounds are formal ones
 
 
 def overridden(learner: "Learner", hook: str) -> bool:
@@ -74,16 +76,21 @@ class _Examples:
     def __init__(self, learner: "Learner"):
         self.learner, self.rng, task = learner, np.random.default_rng(0), learner.task
         self.actions, self.domain, self.simulators = task.actions, _Unmasked(task), max(1, len(task.simulators))
-        low, high = task.layout.low, task.layout.high
-        states = self.rng.normal(0, 3, (2, _ROWS, len(low)))
-        before, after = np.where(task.layout.discrete, states.round(), states).clip(low, high)
-        # Rewards are often whole numbers, and a rule may single one out.
+        # Rewards are often whole numbers, and a rule may single one out, at an ending or elsewhere.
         real = self.rng.permutation(np.unique(learner.target.rewards))[: _ROWS // 8].repeat(2)
-        paid = [real, np.arange(-10, 11).repeat(4), self._sized()]
-        behaviour, last = self.actions.uniform(_ROWS), np.arange(1, _ROWS + 1) % _EPISODE == 0
-        taken, ended = self.actions.draw(behaviour, self.rng), 1.0 * (np.arange(_ROWS) % 2)
-        self.steps = Samples(before, taken, np.concatenate(paid)[:_ROWS], after, ended, last, behaviour)
-        self.outcomes = self._tensor(self.steps.rewards), self._tensor(task.gamma * (1 - ended))
+        self.rewards = np.concatenate([real, np.arange(-10, 11).repeat(4), self._sized()])[:_ROWS]
+        self.ended = 1.0 * (np.arange(_ROWS) % 2)
+        self.outcomes = self._tensor(self.rewards), self._tensor(task.gamma * (1 - self.ended))
+
+    @cached_property
+    def steps(self) -> Samples:
+        layout, behaviour = self.domain.layout, self.actions.uniform(_ROWS)
+        low = np.where(layout.low > -_WIDEST, layout.low, np.minimum(layout.high, 0) - 10)
+        high = np.where(layout.high < _WIDEST, layout.high, np.maximum(low, 0) + 10)
+        states = self.rng.uniform(low, high, (2, _ROWS, len(layout)))
+        before, after = np.where(layout.discrete, states.round(), states)
+        taken, last = self.actions.draw(behaviour, self.rng), np.arange(1, _ROWS + 1) % _EPISODE == 0
+        return Samples(before, taken, self.rewards, after, self.ended, last, behaviour)
 
     def explore(self) -> tuple[Any, ...]:
         return (torch.tensor(self.steps.actions) if self.actions.continuous else self._values().cpu(),)
@@ -110,7 +117,7 @@ class _Examples:
     def alpha(self) -> tuple[Any, ...]:
         controls = self.rng.normal(size=(_ROWS, 1 + self.simulators))
         returns = controls @ self.rng.normal(1, 2, 1 + self.simulators) + self.rng.normal(size=_ROWS)
-        return returns, controls, self.steps.episode, np.r_[1, self.rng.random(self.simulators)]
+        return returns, controls, np.arange(_ROWS) // _EPISODE, np.r_[1, self.rng.random(self.simulators)]
 
     def _values(self) -> Tensor:
         return self._tensor(self._sized(1 if self.actions.continuous else len(self.actions)))
