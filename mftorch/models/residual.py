@@ -10,7 +10,8 @@ from torch import Tensor
 
 from mftorch.models.actor import Actor, Quadratic
 from mftorch.models.features import Features
-from mftorch.models.q_function import ActionValues, in_chunks
+from mftorch.models.inference import Inference
+from mftorch.models.q_function import ActionValues
 
 
 @dataclass
@@ -20,11 +21,17 @@ class Residual:
     features: Features
     weights: Tensor  # (F, 1 + C) float64
 
+    def __post_init__(self) -> None:
+        self._inference = Inference(self.features.inputs, self._forward, self.features.body)
+
     def __call__(self, states: np.ndarray) -> np.ndarray:
-        return in_chunks(lambda rows: self.of_tensor(states[rows]), len(states))
+        return self._inference(states)
 
     def of_tensor(self, states: Any) -> Tensor:
         inputs = self.features.scaling(states).float() if isinstance(states, Tensor) else self.features.inputs(states)
+        return self._forward(inputs)
+
+    def _forward(self, inputs: Tensor) -> Tensor:
         return self.features(inputs).double() @ self.weights
 
     def state_dict(self) -> dict[str, Any]:
