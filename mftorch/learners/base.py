@@ -19,12 +19,13 @@ from mftorch.data.transitions import Transitions
 from mftorch.errors import InputError, MftorchWarning
 from mftorch.learners.agent import Agent
 from mftorch.learners.guarding import guard_logs
+from mftorch.learners.hooks import is_own
 from mftorch.models.devices import choose_device
 from mftorch.models.network import Auto, NetworkValues
 from mftorch.models.q_function import ActionValues, QFunction
 from mftorch.models.q_network import QNetwork
 from mftorch.settings import LearnerSettings, checked
-from mftorch.solvers.bellman import greedy_targets
+from mftorch.solvers.bellman import greedy_targets, latest_values
 from mftorch.solvers.fitted import FittedQ
 from mftorch.solvers.loop_policy import LoopPolicy
 from mftorch.solvers.operating import Operating
@@ -33,6 +34,7 @@ from mftorch.solvers.progress import Progress
 from mftorch.solvers.restoring import restore_policy
 from mftorch.solvers.solver import Metrics, Trained
 from mftorch.tasks.budget import Budget, Ledger
+from mftorch.tasks.continuous import ContinuousActions
 from mftorch.tasks.device_rollouts import scoring_episodes, takes_tensors
 from mftorch.tasks.domain import Domain, Values
 from mftorch.tasks.experience import Experience, episode_stream
@@ -54,6 +56,7 @@ class Learner(ABC):
 
     name: ClassVar[str]
     Settings: ClassVar[type[LearnerSettings]] = LearnerSettings
+    settings: LearnerSettings  # a class with Settings of its own says so here too
     starts_from_cheap_data: ClassVar[bool] = False  # otherwise the first round acts uniformly
     takes_continuous_actions: ClassVar[bool] = False
     takes_loops: ClassVar[bool] = False  # a controller, limits or a history
@@ -66,7 +69,7 @@ class Learner(ABC):
             raise InputError(f"q must be a Q-function such as mftorch.Network(network=...), not {type(q).__name__}.")
         self.task, self.q = task, q or Auto()
         self.seed, self.device = checked("seed", seed, int, 0), choose_device(device)
-        self.settings: Any = self.Settings.of(type(self).__name__, settings)
+        self.settings = self.Settings.of(type(self).__name__, settings)
         if (
             task.actions.continuous
             and not self.takes_continuous_actions
@@ -86,7 +89,7 @@ class Learner(ABC):
         self.experience.extend(task.target)
         self.ledger = Ledger()
         self.values: Trained | None = None  # the policy: action values or, for continuous actions, an actor
-        self.hopes: Any = None  # the values to collect by, where they are not the policy's own
+        self.behaviour_policy: Trained | None = None  # to collect by, such as optimistic values; None is the policy
         self.cache = NO_CACHE  # a sweep's runs share source samples and source models through it
         self.conceal: Callable[[str], str] = str  # takes passwords out of the options that are written to files
         self.lacks_task = False  # it was loaded without the cheap data that it learned from
@@ -109,8 +112,7 @@ class Learner(ABC):
         With continuous actions, `values` holds the (N, K) greedy actions instead. The result is then (N, 2 K): the
         means and the standard deviations of the actions to take.
         """
-        actions: Any = self.task.actions
-        if not actions.continuous:
+        if not isinstance(actions := self.task.actions, ContinuousActions):
             return epsilon_greedy(values, self.settings.epsilon)
         noise = self.settings.epsilon * (1 if self.has_cheap_data else _BLIND_NOISE)
         return torch.from_numpy(actions.around(values.numpy(), noise))
@@ -119,6 +121,15 @@ class Learner(ABC):
         """(N,) one-step targets. `discounts` is 0 at terminal steps. `next_values` is (N, A) or, with continuous
         actions, (N, 1) for the actor's own."""
         return greedy_targets(rewards, discounts, next_values)
+
+    def bootstrap(self, values: Tensor, previous: Tensor) -> Tensor:
+        """The `next_values` that `targets` is given, from the (N, A) latest `values` of the next states and an earlier
+        estimate of them. The result may have any number of columns."""
+        return latest_values(values, previous)
+
+    def own_hooks(self, *hooks: str) -> list[str]:
+        """Those of these hooks that do anything other than the built-in ones."""
+        return [hook for hook in hooks if is_own(self, hook)]
 
     def fitted_q_iteration(self, samples: Samples, weights: np.ndarray, rng: np.random.Generator) -> ActionValues:
         """Weighted fitted Q-iteration on these samples alone, for an `update` of your own."""
@@ -176,7 +187,7 @@ class Learner(ABC):
 
     def collecting(self) -> Values | None:
         """The action values, or the actor, to collect by."""
-        return _ranking(self.hopes or self.values)
+        return self.behaviour_policy or self.values
 
     def greedy(self) -> Policy:
         """The trained policy, on encoded states."""
@@ -191,7 +202,7 @@ class Learner(ABC):
             return policy.act(policy.views(states), legal if legal is None else self.task.allowed(states, legal))
         if self.task.actions.continuous:
             return self.domain.guard.vetted(states, policy(states)) if self.domain.guard else policy(states)
-        return self.domain.legal_values(states, _ranking(policy), legal).argmax(1)
+        return self.domain.legal_values(states, getattr(policy, "ranking", policy), legal).argmax(1)
 
     def fit(self) -> Self:
         """Train on what the learner holds, without touching the high-fidelity environment."""
@@ -341,10 +352,10 @@ class Learner(ABC):
     def has_cheap_data(self) -> bool:
         return False
 
-    def put_aside(self, names: Sequence[str], heard: np.ndarray) -> None:
-        """Note and tell whose rewards and whose transitions are left out. `heard` is (J, 2), false for those."""
+    def put_aside(self, names: Sequence[str], kept: np.ndarray) -> None:
+        """Note and tell whose rewards and whose transitions are left out. The (J, 2) mask `kept` is false for those."""
         before, self.set_aside = self.set_aside, []
-        for name, (rewards, transitions) in zip(names, heard, strict=True):
+        for name, (rewards, transitions) in zip(names, kept, strict=True):
             if not (rewards and transitions):
                 self.set_aside.append(name)
                 if name not in before:
@@ -414,7 +425,3 @@ class Learner(ABC):
         if self.values is None:
             raise InputError("The learner has not been trained. Call learn() or fit() first.")
         return self.values
-
-
-def _ranking(policy: Any) -> Any:
-    return policy.ranking if isinstance(policy, ActionValues) else policy

@@ -33,6 +33,7 @@ class MFMC(MC):
 
     name = "mfmc"
     Settings = MFMCSettings
+    settings: MFMCSettings
     counter_class = ControlledCounter
     starts_from_cheap_data = True
 
@@ -52,17 +53,17 @@ class MFMC(MC):
     def fit_returns(self, low: Trained, problem: CalibratedProblem, rng: np.random.Generator) -> Trained:
         """Improve the simulator's Q-function, `low`, on the corrected real returns."""
         target, solved = self.target[-MOST_ROWS:], self.solver.policy
-        episodes = real_episodes(target, self.domain, self.settings, self.solver.slip, self.device, rng)
+        episodes = real_episodes(target, self.domain, self.settings, self.solver.backup_epsilon, self.device, rng)
         points = Scaling.of(self.task.layout, target.states)(target.states)
         residuals, trust, bias = problem.residuals(solved, points)
         # Where the real steps bear the simulator out, their returns could only add noise to its policy.
         improve = not problem.agrees or self.mapped
-        refit = Refit(low, target, self.domain, problem.noise(solved), improve, self.device, rng)
+        refit = Refit(low, target, self.domain, self, problem.noise(solved), improve, rng)
         policy = low
         for _ in range(REFITS):
             returns = episodes.returns(policy)
             terms = self.controls(episodes, returns, episodes.choices(policy, low), episodes.tensor(residuals))
-            plain, controls = returns.values.cpu().numpy() - refit.baseline, terms.cpu().numpy()
+            plain, controls = refit.working(returns.values) - refit.baseline, terms.cpu().numpy()
             alpha = self.alpha(plain, controls, target.episode, np.r_[1, trust]) * self.settings.control_variate
             corrected = plain - (alpha * controls).sum(1)
             policy = refit.fit(refit.baseline + corrected)

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from mftorch.data.layout import Layout
 from mftorch.errors import InputError
+from mftorch.models.losses import Loss
 
 _CHUNK_ROWS = 1024
 
@@ -47,8 +48,8 @@ class ActionValues(ABC):
         """(N, A) float64 values of the (N, D) states."""
 
     @property
-    def ranking(self) -> "ActionValues":
-        """Values that order the actions as these do, and may be quicker to compute."""
+    def ranking(self) -> Callable[[np.ndarray], np.ndarray]:
+        """Gives scores that order each state's actions as the values do, and may be quicker to compute."""
         return self
 
     def of_tensor(self, states: Any) -> Tensor:
@@ -63,7 +64,7 @@ class ActionValues(ABC):
 class Regression(ABC):
     """A fit in progress. It can prepare once whatever depends on the design alone."""
 
-    cautious = True  # whether the next fits lower the values that they are unsure of
+    pessimistic = True  # whether the next fits lower the values that they are unsure of
 
     @abstractmethod
     def fit(self, targets: Tensor) -> Tensor:
@@ -78,17 +79,22 @@ class QFunction(ABC):
     """A kind of Q-function with its options. It holds nothing fitted, so learners can share one."""
 
     name: ClassVar[str]
-    has_styles: ClassVar[bool] = False  # its regressions heed `cautious`, and further iterations are cheap
+    has_styles: ClassVar[bool] = False  # its regressions heed `pessimistic`, and further iterations are cheap
     # With more than twice this many rows, a fit starts on this many and is then refined on all through `like`.
     warm_up_rows: ClassVar[float] = math.inf
     most_rows: ClassVar[float] = math.inf  # more are drawn from by their weights
+
+    @property
+    def own_loss(self) -> Loss | None:
+        """The loss that its fits minimise, unless that is the squared error."""
+        return None
 
     @abstractmethod
     def regression(self, design: Design, like: ActionValues | None = None) -> Regression:
         """Start a fit. `like` is an earlier fit on the same space, whose representation may be kept."""
 
     def mean_regression(self, design: Design) -> Regression:
-        """Start a fit of plain conditional means, with none of the caution that values need."""
+        """Start a fit of plain conditional means, with none of the pessimism that values need."""
         return self.regression(design)
 
     @abstractmethod

@@ -1,5 +1,6 @@
 """A fitted policy with one more linear layer, which the real returns have taught."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,7 +10,8 @@ from torch import Tensor
 
 from mftorch.models.actor import Actor, Quadratic
 from mftorch.models.features import Features
-from mftorch.models.q_function import ActionValues, in_chunks
+from mftorch.models.inference import Inference
+from mftorch.models.q_function import ActionValues
 
 
 @dataclass
@@ -19,11 +21,17 @@ class Residual:
     features: Features
     weights: Tensor  # (F, 1 + C) float64
 
+    def __post_init__(self) -> None:
+        self._inference = Inference(self.features.inputs, self._forward, self.features.body)
+
     def __call__(self, states: np.ndarray) -> np.ndarray:
-        return in_chunks(lambda rows: self.of_tensor(states[rows]), len(states))
+        return self._inference(states)
 
     def of_tensor(self, states: Any) -> Tensor:
         inputs = self.features.scaling(states).float() if isinstance(states, Tensor) else self.features.inputs(states)
+        return self._forward(inputs)
+
+    def _forward(self, inputs: Tensor) -> Tensor:
         return self.features(inputs).double() @ self.weights
 
     def state_dict(self) -> dict[str, Any]:
@@ -44,7 +52,7 @@ class CorrectedValues(ActionValues):
         return self.base.of_tensor(states) + added[:, :1] + added[:, 1:]
 
     @property
-    def ranking(self) -> ActionValues:
+    def ranking(self) -> Callable[[np.ndarray], np.ndarray]:
         return self if self._ranks else self.base.ranking
 
     def __post_init__(self) -> None:

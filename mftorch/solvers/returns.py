@@ -110,22 +110,23 @@ def real_episodes(
     samples: Samples,
     domain: Domain,
     settings: LearnerSettings,
-    slip: float,
+    backup_epsilon: float,
     device: torch.device,
     rng: np.random.Generator,
 ) -> Episodes:
-    """The evaluated policy is the acting one at first and greedy in the limit, unless the values assume a `slip`."""
+    """The evaluated policy is the acting one at first and greedy in the limit, unless the backup was epsilon-soft."""
     trace = getattr(settings, "trace", MCSettings.trace)
     if domain.actions.continuous:
         return ContinuousEpisodes(samples, domain, trace, device, rng)
     epsilon = settings.epsilon / max(1, samples.last.sum()) ** 0.5
-    return ListedEpisodes(samples, domain, trace, device, max(epsilon, slip))
+    return ListedEpisodes(samples, domain, trace, device, max(epsilon, backup_epsilon))
 
 
 class FittedReturns(FittedQ):
     """Monte Carlo control: fitted iteration on lambda-returns, which reuses every old episode."""
 
     title = "fitted lambda-returns"
+    unused_hooks = "targets", "bootstrap"
 
     def solve(self, problem: Problem, rng: np.random.Generator) -> ActionValues:
         learner, samples = self.learner, problem.samples
