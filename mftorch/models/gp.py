@@ -1,39 +1,49 @@
-"""Gaussian process regression. GPyTorch's models learn the hyper-parameters."""
+"""Gaussian process regression with GPyTorch's models, one for each output."""
 
 import math
 import warnings
-from dataclasses import fields
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
-import gpytorch
 import numpy as np
 import torch
-from gpytorch.constraints import Positive
-from gpytorch.kernels import MaternKernel
-from linear_operator.utils.cholesky import psd_safe_cholesky
+from gpytorch import settings
+from gpytorch.distributions import MultivariateNormal
+from gpytorch.kernels import Kernel, LinearKernel
+from gpytorch.likelihoods import GaussianLikelihood
+from gpytorch.mlls import ExactMarginalLogLikelihood
+from gpytorch.models import ExactGP
+from gpytorch.utils.memoize import clear_cache_hook
+from linear_operator import to_dense, to_linear_operator
+from linear_operator.operators import DiagLinearOperator
 from linear_operator.utils.errors import NanError, NotPSDError
 from linear_operator.utils.warnings import NumericalWarning
 from scipy.optimize import minimize
 from torch import Tensor
-from torch.nn import Parameter
 from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
 from mftorch.data.cache import NO_CACHE, Arrays, Cache
 from mftorch.errors import NumericalError
-from mftorch.models.gp_posterior import CHUNK_ROWS, EXACT_ROWS, Posterior, matern, squared_distances
+from mftorch.models.gp_prior import DEFAULT_PRIOR, Prior, bounds, log_normal
+from mftorch.models.inducing import CHUNK_ROWS, summarised
 
-TUNING_ROWS = 256
+TUNING_ROWS = 256  # enough for a few hyper-parameters, and each step of tuning costs the cube of this
+EXACT_ROWS = 500  # beyond this, inducing points are quicker
 MOST_ROWS = 20_000  # more would not improve what the inducing points can express
-_MOST_NUMBERS = 30_000_000  # rows times inputs times outputs, which the time and the memory of a fit follow
-_MOST_LENGTH_SCALES, _LARGEST_FEATURE = 128, 100
+_MOST_NUMBERS = 30_000_000  # rows times inputs times outputs, which the time of a fit follows
+_LARGEST_FEATURE = 100  # over the outputs' size; larger ones would make the covariance singular
+_STOPPING = {"maxfun": 30, "ftol": 1e-3}  # smaller gains in the log-likelihood of a row do not show in predictions
+_LEAST_NOISES = (1e-6, 1e-3)  # over the outputs' mean square: at first, and if that fit fails
 
 
 class GaussianProcess:
-    """Independent Matern-5/2 processes for the B columns of `outputs`, with learned noise and length scales.
+    """Independent processes for the B columns of `outputs`, with the `prior`'s kernel and mean and a learned noise.
 
-    `inputs` (N, P) should be standardised. The prior mean is 0. `features` (N, B, J), if given, enter through
-    a linear kernel with `feature_variances` (J,) as the starting guess for their coefficients' variances.
-    `extra_noise` (N, B) is known variance that adds to the learned noise.
+    `inputs` (N, P) should be standardised. `features` (N, B, J), if given, enter through a linear kernel with
+    `feature_variances` (J,) as the starting guess for their coefficients' variances. `extra_noise` (N, B) is known
+    variance that adds to the learned noise.
     """
 
     def __init__(
@@ -46,35 +56,28 @@ class GaussianProcess:
         feature_variances: np.ndarray | None = None,
         extra_noise: np.ndarray | None = None,
         cache: Cache = NO_CACHE,
+        prior: Prior = DEFAULT_PRIOR,
     ):
         self.device = torch.device(device)
         self.scale = np.sqrt((outputs**2).mean(0))
-        self.active = active = np.flatnonzero(self.scale > 0)
         self.noise = np.zeros(outputs.shape[1])  # (B,) learned noise variance
         self.error = np.zeros(outputs.shape[1])  # (B,) mean squared error on rows left out
-        self.posteriors: list[Posterior] = []  # of the active outputs, each divided by its scale
-        if not len(active):
+        self.models: dict[int, Model] = {}  # of each output that is not all zeros, divided by its scale
+        if not len(active := np.flatnonzero(self.scale > 0)):
             return
         most = int(np.clip(_MOST_NUMBERS // (len(active) * inputs.shape[1]), EXACT_ROWS, MOST_ROWS))
-        rows, squared = rng.permutation(len(inputs))[:most], self.scale[active] ** 2
+        rows = rng.permutation(len(inputs))[:most]
         if features is not None:
-            # Features far larger than the outputs would make the covariance singular.
-            sizes = np.sqrt((features[:, active] ** 2).mean(0))
-            self._feature_scale = np.maximum(self.scale[active, None], sizes / _LARGEST_FEATURE)
-        x = self._points(inputs[rows], None if features is None else features[rows])
-        y = self._tensor((outputs[rows][:, active] / self.scale[active]).T)
-        extra = 0 * y if extra_noise is None else self._tensor((extra_noise[rows][:, active] / squared).T)
-
-        def compute() -> Arrays:
-            few = np.s_[:, :TUNING_ROWS]
-            return _fit(_Model(x[few], y[few], extra[few], inputs.shape[1], feature_variances), x, y, extra)
-
-        with warnings.catch_warnings(action="ignore", category=NumericalWarning):
-            fit = cache.get(compute, "posteriors", inputs, outputs, rows, features, extra_noise)
-        self.noise[active], self.error[active] = fit["noise"] * squared, fit["error"] * squared
-        for index in range(len(active)):
-            parts = (torch.as_tensor(fit[f"{item.name}{index}"], device=self.device) for item in fields(Posterior))
-            self.posteriors.append(Posterior(*parts))
+            self._feature_scale = np.maximum(self.scale[:, None], np.sqrt((features**2).mean(0)) / _LARGEST_FEATURE)
+        for column, scale in zip(active.tolist(), self.scale[active], strict=True):
+            x, y = self._points(inputs, features, rows, column), self._tensor(outputs[rows, column] / scale)
+            extra = 0 * y if extra_noise is None else self._tensor(extra_noise[rows, column] / scale**2)
+            with _exactly(), warnings.catch_warnings(action="ignore", category=NumericalWarning):
+                self.models[column] = model = Model(prior, inputs.shape[1], feature_variances).to(x)
+                fit = cache.get(partial(model.fit, x, y, extra), "gp", *(part.cpu().numpy() for part in (x, y, extra)))
+                if model.prediction_strategy is None:  # another run has made the fit
+                    model.load({name: self._tensor(part) for name, part in fit.items()})
+            self.noise[column], self.error[column] = model.likelihood.noise.item() * scale**2, model.error * scale**2
 
     def predict(self, inputs: np.ndarray, features: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
         """The posterior mean and its variance, without the noise: each (N, B)."""
@@ -86,136 +89,153 @@ class GaussianProcess:
 
     def _moments(self, inputs: np.ndarray, features: np.ndarray | None, variance: bool) -> np.ndarray:
         moments = np.zeros((1 + variance, len(inputs), len(self.scale)))
-        size = max(CHUNK_ROWS, _MOST_NUMBERS // (len(self.scale) * inputs.shape[1]))
-        for rows in (slice(start, start + size) for start in range(0, len(inputs) * bool(self.posteriors), size)):
-            every = self._points(inputs[rows], None if features is None else features[rows])
-            for column, posterior, points in zip(self.active, self.posteriors, every, strict=True):
-                moments[:, rows, column] = posterior(points, variance).cpu().numpy()
+        with _exactly():
+            for column, model in self.models.items():
+                for rows in (slice(start, start + CHUNK_ROWS) for start in range(0, len(inputs), CHUNK_ROWS)):
+                    points = self._points(inputs, features, rows, column)
+                    moments[:, rows, column] = model.marginals(points, variance).cpu().numpy()
         return moments
 
-    def _points(self, inputs: np.ndarray, features: np.ndarray | None) -> Tensor:
-        """(B, N, P + J) for the active outputs."""
-        x = self._tensor(inputs).expand(len(self.active), -1, -1)
+    def _points(self, inputs: np.ndarray, features: np.ndarray | None, rows: slice | np.ndarray, column: int) -> Tensor:
+        """(N, P + J) the inputs and one output's features."""
         if features is None:
-            return x
-        scaled = features[:, self.active] / self._feature_scale
-        return torch.cat([x, self._tensor(scaled).transpose(0, 1)], -1)
+            return self._tensor(inputs[rows])
+        return self._tensor(np.hstack([inputs[rows], features[rows, column] / self._feature_scale[column]]))
 
     def _tensor(self, values: np.ndarray) -> Tensor:
         return torch.as_tensor(values, dtype=torch.float64, device=self.device)
 
 
-class _Model(gpytorch.models.ExactGP):
-    """Every hyper-parameter is stored as its logarithm, and has a normal prior around its starting value.
+class Model(ExactGP):
+    """One output. A point has `inputs` columns for the prior's kernel and mean, and then its features."""
 
-    The two kernels are summed here, because GPyTorch's compound kernels spend half a second on an import.
-    """
+    def __init__(self, prior: Prior, inputs: int, feature_variances: np.ndarray | None):
+        super().__init__(None, None, _Likelihood())
+        self.inputs, self.mean_module = inputs, prior.mean(inputs)
+        self.covar_module = _WithFeatures(prior.kernel(inputs), inputs, feature_variances)
 
-    def __init__(self, x: Tensor, y: Tensor, extra: Tensor, inputs: int, feature_variances: np.ndarray | None):
-        batch = y.shape[:1]
-        super().__init__(x, y, gpytorch.likelihoods.GaussianLikelihood(batch_shape=batch, noise_constraint=_log()))
-        self.inputs, self.extra = inputs, extra
-        scales = inputs if inputs <= _MOST_LENGTH_SCALES else None
-        self.smooth = _Matern(ard_num_dims=scales, batch_shape=batch, lengthscale_constraint=_log())
-        self.raw_amplitude = Parameter(torch.zeros(*batch, 1, 1))
-        self.raw_linear = Parameter(torch.zeros(*batch, 1, x.shape[-1] - inputs))
-        self.to(x)
-        # A parameter, its starting value, and the prior's standard deviation in its logarithm
-        priors: list[tuple[Tensor, Any, float]] = [
-            (self.likelihood.raw_noise, 0.02, 4.0),
-            (self.smooth.raw_lengthscale, math.sqrt(min(inputs, 16)), 1.5),
-            (self.raw_amplitude, 1.0, 2.0),
-            (self.raw_linear, 1.0 if feature_variances is None else feature_variances, 1.5),
-        ]
-        self.priors = [(raw, torch.as_tensor(np.log(start)).to(x), spread) for raw, start, spread in priors]
-        for raw, start, _ in self.priors:
-            raw.data.copy_(start)
+    def forward(self, x: Tensor) -> MultivariateNormal:
+        return MultivariateNormal(self.mean_module(x[:, : self.inputs]), self.covar_module(x))
 
-    def covariance(self, x: Tensor) -> Tensor:
-        points, features = x[..., : self.inputs], x[..., self.inputs :]
-        smooth = self.smooth.forward(points, points) * self.raw_amplitude.exp()
-        return smooth.baddbmm(features * self.raw_linear.exp(), features.mT) if features.numel() else smooth
+    def marginals(self, x: Tensor, variance: bool) -> Tensor:
+        """(2, N) the posterior's means and variances, or (1, N) its means.
 
-    def forward(self, x: Tensor) -> gpytorch.distributions.MultivariateNormal:
-        covariance = self.covariance(x) + self.extra.diag_embed()
-        return gpytorch.distributions.MultivariateNormal(torch.zeros_like(x[..., 0]), covariance)
+        Calling the model gives the same, but spends most of its time on the covariances among the N points.
+        """
+        if self.prediction_strategy is None:  # as in a copy
+            self._factorise()
+        strategy, cross = self.prediction_strategy, self.covar_module.forward(x, self.train_inputs[0])
+        mean = strategy.exact_predictive_mean(self.mean_module(x[:, : self.inputs]), cross)
+        if not variance:
+            return mean[None]
+        own = DiagLinearOperator(self.covar_module.forward(x, x, diag=True))
+        variances = strategy.exact_predictive_covar(own, cross).diagonal().clamp(min=0)
+        strategy._last_test_train_covar = None  # or each output would keep a chunk's covariances
+        return torch.stack([mean, variances])
 
-    def prior(self, output: int) -> Posterior:
-        """One output's kernel, with no data."""
-        rates = (5**0.5 / self.smooth.lengthscale[output, 0]).expand(self.inputs).contiguous()
-        return Posterior(
-            rates, self.raw_linear[output, 0].exp(), self.raw_amplitude[output, 0, 0].exp(), *[rates[:0]] * 3
+    def fit(self, x: Tensor, y: Tensor, extra: Tensor) -> Arrays:
+        """What `load` takes: the hyper-parameters, and the rows or their summary. The rows are in random order."""
+        start = parameters_to_vector(self.parameters())
+        for least_noise in _LEAST_NOISES:
+            try:
+                vector_to_parameters(start.clone(), self.parameters())
+                self._tune(x[:TUNING_ROWS], y[:TUNING_ROWS], extra[:TUNING_ROWS], least_noise)
+                noise, fit = self.eval().likelihood.noise[0], {"parameters": parameters_to_vector(self.parameters())}
+                if len(x) <= EXACT_ROWS:
+                    fit |= {"x": x, "y": y, "known": extra}
+                else:
+                    mean = self.mean_module(x[:, : self.inputs])
+                    points, values, known, left_out = summarised(self.covar_module, x, y - mean, noise, extra)
+                    values = values + self.mean_module(points[:, : self.inputs])
+                    fit |= {"x": points, "y": values, "known": known, "left_out": left_out}
+                self.load(fit)
+                return {name: part.cpu().numpy() for name, part in fit.items()}
+            except (NanError, NotPSDError, torch.linalg.LinAlgError) as fault:
+                cause = fault
+        raise NumericalError(f"A Gaussian process could not be fitted to {len(y)} rows: {cause}")
+
+    def load(self, fit: dict[str, Tensor]) -> None:
+        vector_to_parameters(fit["parameters"], self.parameters())
+        self._observe(fit["x"], fit["y"], fit["known"])
+        weights, root = self._factorise()
+        self.error = fit.get("left_out", weights / root.square().sum(1)).square().mean().item()
+
+    def _observe(self, x: Tensor, y: Tensor, known: Tensor) -> None:
+        self.set_train_data(x, y, strict=False)
+        self.likelihood.known = known
+
+    def _factorise(self) -> tuple[Tensor, Tensor]:
+        """The weights of the posterior mean, and a root of the inverse covariance. GPyTorch keeps both."""
+        with settings.lazily_evaluate_kernels():
+            self.eval()(self.train_inputs[0][:1])
+        strategy = self.prediction_strategy
+        # Nothing reads the covariance again, which with its factor would take three times the memory of the root.
+        strategy.lik_train_train_covar = None
+        clear_cache_hook(strategy.train_prior_dist.lazy_covariance_matrix)
+        return strategy.mean_cache, strategy.covar_cache
+
+    @torch.enable_grad()
+    def _tune(self, x: Tensor, y: Tensor, extra: Tensor, least_noise: float) -> None:
+        """Maximise the marginal likelihood times the priors."""
+        self.train()._observe(x, y, extra)
+        self.likelihood.noise_covar.raw_noise_constraint.bounds = math.log(least_noise), 1  # past the outputs' size
+        objective = ExactMarginalLogLikelihood(self.likelihood, self)
+        free = {raw: limit for _, raw, limit in self.named_parameters_and_constraints() if raw.requires_grad}
+
+        def loss(vector: np.ndarray) -> tuple[float, np.ndarray]:
+            vector_to_parameters(torch.tensor(vector).to(x), free)
+            value = -objective(self(x), y)
+            gradient = torch.autograd.grad(value, list(free), materialize_grads=True)
+            return value.item(), torch.cat([part.flatten() for part in gradient]).cpu().numpy()
+
+        start = parameters_to_vector(free).detach().cpu().numpy()
+        box = np.concatenate([bounds(raw, limit) for raw, limit in free.items()])
+        best = minimize(loss, start, jac=True, method="L-BFGS-B", bounds=box, options=_STOPPING)
+        if not np.isfinite(best.fun):
+            raise NanError("its marginal likelihood is not finite")
+        vector_to_parameters(torch.tensor(best.x).to(x), free)
+
+
+class _WithFeatures(Kernel):
+    """`kernel` on the first `inputs` columns, plus a linear kernel on the rest."""
+
+    def __init__(self, kernel: Kernel, inputs: int, variances: np.ndarray | None):
+        super().__init__()
+        self.kernel, self.inputs = kernel, inputs
+        self.linear = (
+            None if variances is None else log_normal(LinearKernel(len(variances)), "variance", variances, 1.5)
         )
 
-    def vector(self) -> np.ndarray:
-        return parameters_to_vector(raw for raw, _, _ in self.priors).detach().cpu().numpy()
-
-    def load(self, vector: np.ndarray) -> None:
-        vector_to_parameters(torch.tensor(vector).to(self.extra), [raw for raw, _, _ in self.priors])
-
-
-class _Correlation(torch.autograd.Function):
-    @staticmethod
-    def forward(context: Any, squared: Tensor) -> Tensor:
-        value, context.slope = matern(squared)
-        return value
-
-    @staticmethod
-    def backward(context: Any, gradient: Tensor) -> Tensor:
-        return (gradient * context.slope).div_(-6)
+    def forward(self, x1: Tensor, x2: Tensor, diag: bool = False, **_: Any) -> Tensor:
+        result = to_dense(self.kernel(x1[:, : self.inputs], x2[:, : self.inputs], diag=diag))
+        if self.linear is None:
+            return result
+        return result + to_dense(self.linear.forward(x1[:, self.inputs :], x2[:, self.inputs :], diag=diag))
 
 
-class _Matern(MaternKernel):
-    """GPyTorch's kernel with its derivative in closed form, which is several times faster."""
+class _Likelihood(GaussianLikelihood):
+    """`known` holds (N,) variances that add to the learned noise, or the (N, N) covariance of a summary."""
 
-    def forward(self, x1: Tensor, x2: Tensor, **_: Any) -> Tensor:
-        rates = 5**0.5 / self.lengthscale
-        return _Correlation.apply(squared_distances(x1 * rates, x2 * rates))
+    known: Tensor
 
+    def __init__(self) -> None:
+        super().__init__()
+        log_normal(self.noise_covar, "noise", 0.02, 4.0)  # wide, since steps may be noise-free or mostly noise
 
-def _fit(model: _Model, x: Tensor, y: Tensor, extra: Tensor) -> Arrays:
-    start, rng = model.vector(), np.random.default_rng(0)
-    for least_noise in (1e-6, 1e-3):
-        try:
-            _tune(model, start, least_noise)
-            noise = model.requires_grad_(False).likelihood.noise[:, 0]
-            fits = [model.prior(n).given(x[n], y[n], noise[n], extra[n], rng) for n in range(len(y))]
-        except (NanError, NotPSDError, torch.linalg.LinAlgError) as fault:
-            cause = fault
-        else:
-            parts = {f"{name}{n}": part for n, (fit, _) in enumerate(fits) for name, part in vars(fit).items()}
-            parts |= {"noise": noise, "error": torch.stack([error for _, error in fits])}
-            return {name: part.contiguous().cpu().numpy() for name, part in parts.items()}
-    raise NumericalError(f"A Gaussian process could not be fitted to {y.shape[1]} rows: {cause}")
+    def marginal(self, function: MultivariateNormal, *_: Any, **__: Any) -> MultivariateNormal:
+        noise = self.known if self.known.ndim > 1 else (self.known + self.noise).diag()
+        return MultivariateNormal(function.mean, to_linear_operator(function.lazy_covariance_matrix.to_dense() + noise))
 
 
-@torch.enable_grad()
-def _tune(model: _Model, start: np.ndarray, least_noise: float) -> None:
-    """Maximise the marginal likelihood times the priors."""
-    (x,), y = model.requires_grad_().train_inputs, model.train_targets[..., None]
-    raws = [raw for raw, _, _ in model.priors]
-
-    def loss(vector: np.ndarray) -> tuple[float, np.ndarray]:
-        model.load(vector)
-        surprise = sum(((raw - mean) / spread).square().sum() / 2 for raw, mean, spread in model.priors)
-        covariance = model.covariance(x)
-        noise = model.likelihood.noise + model.extra
-        with torch.no_grad():
-            factor = psd_safe_cholesky(covariance + noise.diag_embed())
-            inverse = torch.cholesky_inverse(factor)
-            weights = inverse @ y
-            value = surprise + (weights * y).sum() / 2 + factor.diagonal(dim1=1, dim2=2).log().sum()
-            slope = inverse.baddbmm_(weights, weights.mT, beta=0.5, alpha=-0.5)  # of the value, in the covariance
-        tangent = surprise + covariance.flatten() @ slope.flatten() + (noise * slope.diagonal(dim1=1, dim2=2)).sum()
-        gradient = parameters_to_vector(torch.autograd.grad(tangent, raws, materialize_grads=True))
-        return value.item() / y.shape[1], gradient.cpu().numpy() / y.shape[1]
-
-    bounds = [(math.log(least_noise), 1.0)] * len(y) + [(value - 7, value + 7) for value in start[len(y) :]]
-    best = minimize(loss, start, jac=True, method="L-BFGS-B", bounds=bounds, options={"maxfun": 30, "ftol": 5e-4})
-    if not np.isfinite(best.fun):
-        raise NanError("its marginal likelihood is not finite")
-    model.load(best.x)
-
-
-def _log() -> Positive:
-    return Positive(transform=torch.exp, inv_transform=torch.log)
+@contextmanager
+def _exactly() -> Iterator[None]:
+    """Cholesky factors at any size, since iterative solves give variances too rough for importance weights.
+    `fast_pred_var` then only keeps the factor between predictions."""
+    with (
+        torch.no_grad(),
+        settings.max_cholesky_size(math.inf),
+        settings.fast_pred_var(),
+        settings.lazily_evaluate_kernels(False),
+        settings.debug(False),
+    ):
+        yield

@@ -11,6 +11,7 @@ from mftorch.data.cache import NO_CACHE, Cache
 from mftorch.data.layout import Layout
 from mftorch.data.samples import Samples
 from mftorch.models.gp import GaussianProcess
+from mftorch.models.gp_prior import DEFAULT_PRIOR, Prior
 from mftorch.models.scaling import Scaling
 from mftorch.models.termination import Termination
 
@@ -48,10 +49,11 @@ class StepSpace:
     actions: Any  # the task's codec
     device: torch.device
     pay: Callable[[Samples], Samples] | None = None
+    prior: Prior = DEFAULT_PRIOR  # of every Gaussian process on these inputs
 
     @classmethod
-    def of(cls, layout: Layout, states: np.ndarray, task: Any, device: torch.device) -> "StepSpace":
-        return cls(Scaling.of(layout, states), task.actions, device, task.reward)
+    def of(cls, layout: Layout, states: np.ndarray, task: Any, device: torch.device, prior: Prior) -> "StepSpace":
+        return cls(Scaling.of(layout, states), task.actions, device, task.reward, prior)
 
     def inputs(self, states: np.ndarray, actions: np.ndarray) -> np.ndarray:
         return np.hstack([self.scaling(states), self.actions.coordinates(actions)])
@@ -95,7 +97,7 @@ class OutcomeModel:
         outcomes, inputs = space.outcomes(samples), space.inputs(samples.states, samples.actions)
         self.space, self.centre, self.variance = space, outcomes.mean(0), outcomes.var(0)
         centred = without_rounding(outcomes - self.centre, outcomes)
-        self.gp = GaussianProcess(inputs, centred, rng, space.device, cache=cache)
+        self.gp = GaussianProcess(inputs, centred, rng, space.device, cache=cache, prior=space.prior)
 
     def predict(self, inputs: np.ndarray) -> np.ndarray:
         """(2, N, B) the means and their variances."""
@@ -140,7 +142,7 @@ class TargetModel:
         if misfit is not None:
             mean, doubt = mean + misfit[0][rows] * ~self._alone, doubt + misfit[1][rows] * ~self._alone
         residuals = without_rounding(outcomes - mean, outcomes)
-        self.gp = GaussianProcess(inputs, residuals, rng, space.device, features, guesses, doubt)
+        self.gp = GaussianProcess(inputs, residuals, rng, space.device, features, guesses, doubt, prior=space.prior)
         sizes = np.abs(self._centre) + np.r_[0, space.scaling.scale[~space.scaling.layout.discrete]]
         self.variance = np.maximum(self._variance, outcomes.var(0)) + (_ROUNDING * sizes) ** 2
 

@@ -62,6 +62,7 @@ class SourceModels:
     """Everything about the sources that does not depend on the target, and so is fitted once."""
 
     def __init__(self, space: StepSpace, samples: dict[str, Samples], cache: Cache = NO_CACHE):
+        cache = NO_CACHE if space.prior.own else cache  # a key cannot tell one piece of a user's code from another
         self.space, samples = space, {name: marking_rare_events(part, space) for name, part in samples.items()}
         self.models = [OutcomeModel(space, part, np.random.default_rng(0), cache) for part in samples.values()]
         pooled = Samples.join(list(samples.values()))

@@ -59,7 +59,9 @@ class Termination:
         longer ends pays its `ordinary` reward, where that is known. `of_target` says that the samples' flags are
         already the target's.
         """
-        before, after = self._score(samples.next_states, of_target), self._score(next_states, True)
+        before, after = np.zeros(len(samples)), self._score(next_states, True)
+        ending = (samples.terminated > 0) | (after > 0.5)  # no other step can come to end, whatever its score was
+        before[ending] = self._score(samples.next_states[ending], of_target)
         bar = np.where(samples.terminated > 0, np.minimum(0.5, before - _CLEARLY), np.maximum(0.5, before + _CLEARLY))
         flags = (after > bar).astype(float)
         # A smooth rule goes on far beyond the endings that it was drawn from, and a policy would aim for there.

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from mftorch.models.ensemble import MEMBERS, Ensemble
 from mftorch.models.gp import GaussianProcess
+from mftorch.models.gp_prior import DEFAULT_PRIOR, Prior
 
 _BLOCKS, _LONGEST_BLOCK = 25, 50  # neighbouring steps are alike, so they are left out together
 _FEW_OUTPUTS = 8  # more Gaussian processes than this are too slow to play in
@@ -33,7 +34,9 @@ class UncertainRegression:
     """Of (N, B) `outputs` in any units. `weights` (N, B) says which entries count. The `inputs` are standardised, and
     their last B columns are a guess at each output, up to a factor.
 
-    Few outputs get Gaussian processes, which return to 0 away from the rows. Many get an ensemble, which is quicker.
+    Few outputs get Gaussian processes, which return to 0 away from the rows. Many get an ensemble, which is quicker,
+    unless the `prior` is a user's own.
+
     The errors are kept as they came, each over their local size. So the noise has their tails, their correlations
     between outputs and, where its rows are played in order, their persistence.
     """
@@ -46,13 +49,16 @@ class UncertainRegression:
         folds: np.ndarray,
         rng: np.random.Generator,
         device: torch.device,
+        prior: Prior = DEFAULT_PRIOR,
     ):
         self.scale, self.device = 1.5 * np.abs(outputs).mean(0), device
         self._data = inputs, outputs / np.where(self.scale > 0, self.scale, 1), weights, folds
         self.steps, few = int(np.clip(2 * len(inputs), _LEAST_STEPS, _MOST_STEPS)), len(self.scale) <= _FEW_OUTPUTS
         width = _WIDE if len(inputs) > _WIDE_ROWS else _NARROW
         self.mean = (
-            _Processes(*self._data, rng, device) if few else Ensemble(*self._data, self.steps, rng, device, width)
+            _Processes(*self._data, rng, device, prior)
+            if few or prior.own
+            else Ensemble(*self._data, self.steps, rng, device, width)
         )
         self.kept = np.ones(len(self.scale), bool)  # false for an output whose mean is left at 0
         self.noise, self.bias = np.zeros((1, len(self.scale))), np.zeros(len(self.scale))
@@ -104,13 +110,16 @@ class _Processes:
         folds: np.ndarray,
         rng: np.random.Generator,
         device: torch.device,
+        prior: Prior,
     ):
         self.count, noise = outputs.shape[1], (1 - weights) * _UNSEEN * (outputs**2).mean(0)
 
         def fitted(rows: np.ndarray) -> GaussianProcess:
             rows = rows if rows.any() else ~rows
             points, guesses = self._split(inputs[rows])
-            return GaussianProcess(points, outputs[rows], rng, device, guesses, np.array([0.1]), noise[rows])
+            return GaussianProcess(
+                points, outputs[rows], rng, device, guesses, np.array([0.1]), noise[rows], prior=prior
+            )
 
         self.whole, *self.halves = map(fitted, (folds >= 0, folds % 2 == 1, folds % 2 == 0))
 
