@@ -17,7 +17,7 @@ from gpytorch.mlls import ExactMarginalLogLikelihood
 from gpytorch.models import ExactGP
 from gpytorch.utils.memoize import clear_cache_hook
 from linear_operator import to_dense, to_linear_operator
-from linear_operator.operators import DiagLinearOperator
+from linear_operator.operators import CholLinearOperator
 from linear_operator.utils.errors import NanError, NotPSDError
 from linear_operator.utils.warnings import NumericalWarning
 from scipy.optimize import minimize
@@ -27,14 +27,16 @@ from torch.nn.utils import parameters_to_vector, vector_to_parameters
 from mftorch.data.cache import NO_CACHE, Arrays, Cache
 from mftorch.errors import NumericalError
 from mftorch.models.gp_prior import DEFAULT_PRIOR, Prior, bounds, log_normal
-from mftorch.models.inducing import CHUNK_ROWS, summarised
+from mftorch.models.inducing import summarised
 
 TUNING_ROWS = 256  # enough for a few hyper-parameters, and each step of tuning costs the cube of this
 EXACT_ROWS = 500  # beyond this, inducing points are quicker
 MOST_ROWS = 20_000  # more would not improve what the inducing points can express
+_CHUNK_ENTRIES = 80_000  # of a covariance between new and training points, which so fits in a processor's cache
+CHUNK_ROWS = 2048  # predicted at a time, since a kernel may make their whole covariance to give its diagonal
 _MOST_NUMBERS = 30_000_000  # rows times inputs times outputs, which the time of a fit follows
 _LARGEST_FEATURE = 100  # over the outputs' size; larger ones would make the covariance singular
-_STOPPING = {"maxfun": 30, "ftol": 1e-3}  # smaller gains in the log-likelihood of a row do not show in predictions
+_STOPPING = {"maxfun": 30, "ftol": 5e-4}  # smaller gains in the log-likelihood of a row do not show in predictions
 _LEAST_NOISES = (1e-6, 1e-3)  # over the outputs' mean square: at first, and if that fit fails
 
 
@@ -124,14 +126,17 @@ class Model(ExactGP):
         """
         if self.prediction_strategy is None:  # as in a copy
             self._factorise()
-        strategy, cross = self.prediction_strategy, self.covar_module.forward(x, self.train_inputs[0])
-        mean = strategy.exact_predictive_mean(self.mean_module(x[:, : self.inputs]), cross)
+        (seen,), size = self.train_inputs, _CHUNK_ENTRIES // len(self.train_targets)
+        means, explained = [], []
+        for points, prior in zip(x.split(size), self.mean_module(x[:, : self.inputs]).split(size), strict=True):
+            cross = self.covar_module.forward(points, seen)
+            means.append(self.prediction_strategy.exact_predictive_mean(prior, cross))
+            if variance:
+                explained.append(self.observed.inv_quad(cross.T, reduce_inv_quad=False))
         if not variance:
-            return mean[None]
-        own = DiagLinearOperator(self.covar_module.forward(x, x, diag=True))
-        variances = strategy.exact_predictive_covar(own, cross).diagonal().clamp(min=0)
-        strategy._last_test_train_covar = None  # or each output would keep a chunk's covariances
-        return torch.stack([mean, variances])
+            return torch.cat(means)[None]
+        left = self.covar_module.forward(x, x, diag=True) - torch.cat(explained)
+        return torch.stack([torch.cat(means), left.clamp(min=0)])
 
     def fit(self, x: Tensor, y: Tensor, extra: Tensor) -> Arrays:
         """What `load` takes: the hyper-parameters, and the rows or their summary. The rows are in random order."""
@@ -157,22 +162,25 @@ class Model(ExactGP):
     def load(self, fit: dict[str, Tensor]) -> None:
         vector_to_parameters(fit["parameters"], self.parameters())
         self._observe(fit["x"], fit["y"], fit["known"])
-        weights, root = self._factorise()
-        self.error = fit.get("left_out", weights / root.square().sum(1)).square().mean().item()
+        self._factorise()
+        if (left_out := fit.get("left_out")) is None:
+            precisions = self.observed.inv_quad(torch.ones_like(fit["y"]).diag(), reduce_inv_quad=False)
+            left_out = self.prediction_strategy.mean_cache / precisions
+        self.error = left_out.square().mean().item()
 
     def _observe(self, x: Tensor, y: Tensor, known: Tensor) -> None:
         self.set_train_data(x, y, strict=False)
         self.likelihood.known = known
 
-    def _factorise(self) -> tuple[Tensor, Tensor]:
-        """The weights of the posterior mean, and a root of the inverse covariance. GPyTorch keeps both."""
-        with settings.lazily_evaluate_kernels():
+    def _factorise(self) -> None:
+        """A first prediction makes GPyTorch's caches. `observed` is the training values' covariance, as its factor."""
+        with settings.lazily_evaluate_kernels(), settings.skip_posterior_variances(), settings.debug(False):
             self.eval()(self.train_inputs[0][:1])
         strategy = self.prediction_strategy
-        # Nothing reads the covariance again, which with its factor would take three times the memory of the root.
+        self.observed = CholLinearOperator(strategy.lik_train_train_covar.cholesky())
+        # Nothing reads the covariance itself again, and two copies of it would triple the memory of a model.
         strategy.lik_train_train_covar = None
         clear_cache_hook(strategy.train_prior_dist.lazy_covariance_matrix)
-        return strategy.mean_cache, strategy.covar_cache
 
     @torch.enable_grad()
     def _tune(self, x: Tensor, y: Tensor, extra: Tensor, least_noise: float) -> None:
@@ -229,13 +237,6 @@ class _Likelihood(GaussianLikelihood):
 
 @contextmanager
 def _exactly() -> Iterator[None]:
-    """Cholesky factors at any size, since iterative solves give variances too rough for importance weights.
-    `fast_pred_var` then only keeps the factor between predictions."""
-    with (
-        torch.no_grad(),
-        settings.max_cholesky_size(math.inf),
-        settings.fast_pred_var(),
-        settings.lazily_evaluate_kernels(False),
-        settings.debug(False),
-    ):
+    """Cholesky factors at any size, since iterative solves give variances too rough for importance weights."""
+    with torch.no_grad(), settings.max_cholesky_size(math.inf), settings.lazily_evaluate_kernels(False):
         yield

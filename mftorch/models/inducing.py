@@ -13,7 +13,7 @@ from gpytorch.kernels import InducingPointKernel, Kernel
 from linear_operator.utils.cholesky import psd_safe_cholesky
 from torch import Tensor
 
-CHUNK_ROWS = 512  # their covariances with the training points fit in a processor's cache
+CHUNK_ROWS = 256  # their covariances with the inducing points fit in a processor's cache
 INDUCING_POINTS = 400  # a variance costs the square of this
 _CANDIDATES, _BLOCK = 2000, 40  # rows from which the points are drawn, and how many at a time
 _NOISE_SHARE, _LEAST_LEFT = 0.03, 5e-5  # no more points are drawn once they leave less variance open than either
