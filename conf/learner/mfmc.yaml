@@ -3,3 +3,5 @@ defaults:
   - _self_
 
 _target_: mftorch.MFMC
+covar_module: null # the import path of a GPyTorch kernel, or of a function that makes one
+mean_module: null # the same for a mean

@@ -20,8 +20,9 @@ from mftorch.settings import BaselineSettings
 from mftorch.tasks.task import Task
 from mftorch.transfer.source_samples import sources_of
 
-# Options that hold code, which a config gives as an import path
-_CODE = ("_target_", "state_map", "action_mask", "network", "dynamics", "controller", "safe")
+# Options that hold code, which a config gives as an import path. A module is made later, when its inputs are known.
+_MODULES = ("network", "covar_module", "mean_module")
+_CODE = ("_target_", "state_map", "action_mask", *_MODULES, "dynamics", "controller", "safe")
 BASELINES = {"cheap_only": CheapOnly, "pooled": Pooled, "fine_tuned": FineTuned}
 METHODS = ("learner", "high_only", *BASELINES, "controller")
 
@@ -83,8 +84,7 @@ def _value(value: Any, name: str, group: str) -> Any:
     if not isinstance(value, dict):
         return value
     try:
-        # A network is made later, when the number of its inputs is known.
-        return instantiate(value | ({"_partial_": True} if name == "network" else {}), _convert_="all")
+        return instantiate(value | ({"_partial_": True} if name in _MODULES else {}), _convert_="all")
     except InstantiationException as error:
         if isinstance(error.__cause__, MftorchError):
             raise error.__cause__ from None

@@ -20,6 +20,7 @@ from mftorch.errors import InputError, MftorchWarning
 from mftorch.learners.agent import Agent
 from mftorch.learners.guarding import guard_logs
 from mftorch.models.devices import choose_device
+from mftorch.models.gp_prior import KernelOption, MeanOption, Prior
 from mftorch.models.network import Auto, NetworkValues
 from mftorch.models.q_function import ActionValues, QFunction
 from mftorch.models.q_network import QNetwork
@@ -57,9 +58,20 @@ class Learner(ABC):
     starts_from_cheap_data: ClassVar[bool] = False  # otherwise the first round acts uniformly
     takes_continuous_actions: ClassVar[bool] = False
     takes_loops: ClassVar[bool] = False  # a controller, limits or a history
+    takes_prior: ClassVar[bool] = False  # `covar_module` and `mean_module`, for its Gaussian processes
     quick_rounds: ClassVar[bool] = False  # rounds are replayable and too short to journal or to save each
 
-    def __init__(self, task: Task, q: QFunction | None = None, seed: int = 0, device: str = "cpu", **settings: Any):
+    def __init__(
+        self,
+        task: Task,
+        q: QFunction | None = None,
+        seed: int = 0,
+        device: str = "cpu",
+        *,
+        covar_module: KernelOption = None,
+        mean_module: MeanOption = None,
+        **settings: Any,
+    ):
         if not isinstance(task, Task):
             raise InputError(f"A learner takes a mftorch.Task, not {type(task).__name__}: use Task(high=...).")
         if not (q is None or isinstance(q, QFunction)):
@@ -80,6 +92,9 @@ class Learner(ABC):
                 f"{type(self).__name__} cannot heed controller, safe, history or max_action_change. Use IWFQI, MFMC, "
                 "FQI or MC, or a subclass of one."
             )
+        self.prior = Prior(covar_module, mean_module)
+        if self.prior.own and not self.takes_prior:
+            raise InputError(f"{type(self).__name__} takes no {self.prior.own[0]}. IWFQI, MFMC and FQI do.")
         self.q.check(task.layout)
         self.domain, self.progress = Domain(task), Progress()
         self.experience = Experience(len(task.layout), task.actions)

@@ -20,6 +20,7 @@ from mftorch.data.samples import Samples
 from mftorch.errors import InputError, MftorchError, MftorchWarning
 from mftorch.learners.base import Learner
 from mftorch.learners.catalogue import LEARNERS, Q_FUNCTIONS, built_in
+from mftorch.models.gp_prior import KernelOption, MeanOption, Prior
 from mftorch.models.q_function import QFunction
 from mftorch.tasks.budget import Ledger
 from mftorch.tasks.controller import Controller
@@ -46,6 +47,7 @@ def save(learner: Learner, path: str | PathLike[str]) -> None:
         "class": type(learner).__qualname__,
         "settings": settings,
         "seed": learner.seed,
+        "own_prior": learner.prior.own,
         "q": {
             "name": getattr(q, "name", None),
             "options": q_options,
@@ -92,12 +94,14 @@ def load(
     network: Callable[[int], nn.Module] | None = None,
     action_mask: Callable[[Any], Any] | None = None,
     controller: Callable[[Any], Any] | None = None,
+    covar_module: KernelOption = None,
+    mean_module: MeanOption = None,
 ) -> Learner:
     """The learner saved at `path`, a checkpoint or a run folder. A folder's journal adds any later steps.
 
     Alone it can predict. With its `task` it can go on learning. Code is never stored, so name your own
     again: a `network`, a `q`, an `action_mask` or a `controller` that the policy follows (or the task that has them),
-    and, to go on learning, a `learner` subclass.
+    and, to go on learning, a `learner` subclass, a `covar_module` or a `mean_module`.
     """
     with _opened(Path(path)) as content:
         kind = built_in(LEARNERS, content["learner"]) or _Policy
@@ -106,6 +110,10 @@ def load(
             if task is not None and kind.__qualname__ != content["class"]:
                 raise InputError(f"To go on learning, name its class again: learner={content['class']}.")
             settings = {item.name: settings[item.name] for item in fields(kind.Settings) if item.name in settings}
+        prior = Prior(covar_module, mean_module)
+        if task is not None:
+            _require_prior(content, prior)
+        settings = settings | {name: getattr(prior, name) for name in prior.own}
         given = task or _saved_task(content["task"], action_mask, controller)
         loaded = (learner or kind)(given, q=q or _q(content["q"], network), device=device, **settings)
         loaded.lacks_task = task is None and content["task"]["cheap_data"]
@@ -116,6 +124,7 @@ def load(
 def restore(learner: Learner, path: Path) -> None:
     """Put what is saved at `path` into a learner that was built as the saved one was."""
     with _opened(path) as content:
+        _require_prior(content, learner.prior)
         _restore(learner, content, path)
 
 
@@ -208,6 +217,11 @@ def _require_same_task(facts: dict[str, Any], task: Task) -> None:
         raise InputError(
             "Its policy follows a controller where evidence is lacking, and needs it. Pass controller=, or its task."
         )
+
+
+def _require_prior(content: dict[str, Any], prior: Prior) -> None:
+    if missing := [f"{name}=" for name in content.get("own_prior", []) if name not in prior.own]:
+        raise InputError(f"Its Gaussian processes are your own. To go on learning, pass {' and '.join(missing)} again.")
 
 
 def _q(facts: dict[str, Any], network: Callable[[int], nn.Module] | None) -> QFunction:

@@ -11,6 +11,7 @@ from mftorch.data.samples import Samples
 from mftorch.errors import InputError, MftorchWarning
 from mftorch.learners.base import Learner
 from mftorch.learners.changes import since_last_change
+from mftorch.learners.own_prior import check_prior
 from mftorch.learners.promotion import Promotion, Score
 from mftorch.solvers.choice import SOLVERS, Choice, choose
 from mftorch.solvers.grid import GridSolver
@@ -122,6 +123,9 @@ class Composed(Learner):
         return policy
 
     def prepare(self) -> None:
+        if self.prior.own:
+            for domain in [self.domain] + [self.low_domain] * self.mapped:
+                check_prior(self.prior, self.transfer, domain)
         self.transfer.prepare()
         if self.task.state_map is not None and self.has_cheap_data and not self.history:
             self.task.check_state_map(self.seed)

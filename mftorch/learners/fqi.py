@@ -9,3 +9,4 @@ class FQI(Composed):
 
     name = "fqi"
     Settings = FQISettings
+    takes_prior = True

@@ -34,7 +34,7 @@ class MFMC(MC):
     name = "mfmc"
     Settings = MFMCSettings
     counter_class = ControlledCounter
-    starts_from_cheap_data = True
+    starts_from_cheap_data = takes_prior = True
 
     def update(self, rng: np.random.Generator) -> Trained:
         if self.task.loop is not None:

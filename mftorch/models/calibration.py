@@ -50,7 +50,7 @@ class Calibration:
         cut = ((target.next_states == layout.low) | (target.next_states == layout.high)) & (layout.periods == 0)
         weights = np.c_[np.ones(len(target)), ~(cut | hidden)[:, ~layout.discrete]][rows]
         inputs = self._features(target, draws.mean(1))[rows]
-        self.gap = UncertainRegression(inputs, gaps, weights, self.folds[rows], rng, space.device)
+        self.gap = UncertainRegression(inputs, gaps, weights, self.folds[rows], rng, space.device, space.prior)
         some = np.flatnonzero(rows)[-_NOISE_ROWS:]
         repeats = (some[:, None] * draws.shape[1] + np.arange(draws.shape[1])).ravel()
         self._repeats = comparable[some], self._features(paired[repeats], space.outcomes(paired[repeats]))

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from mftorch.data.cache import Cache
 from mftorch.data.samples import Samples
+from mftorch.models.gp_prior import Prior
 from mftorch.models.q_function import QFunction
 from mftorch.settings import LearnerSettings
 from mftorch.solvers.constant import at_least_constant
@@ -40,6 +41,7 @@ class Owner(Protocol):
     details: dict[str, np.ndarray]
     history: list[dict[str, float]]
     cache: Cache
+    prior: Prior
     progress: Progress
 
     @property

@@ -177,7 +177,8 @@ class LowFidelity:
 
     @cached_property
     def space(self) -> StepSpace:
-        return StepSpace.of(self.domain.layout, self.samples.states, self.domain.task, self.learner.device)
+        learner = self.learner
+        return StepSpace.of(self.domain.layout, self.samples.states, self.domain.task, learner.device, learner.prior)
 
     @cached_property
     def termination(self) -> Termination:

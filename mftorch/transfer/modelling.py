@@ -46,7 +46,9 @@ class Modelling(Transfer):
         return self.fill > 0 and not plenty and can_emulate(samples, self.domain.layout)
 
     def step_space(self, samples: Samples) -> StepSpace:
-        return StepSpace.of(self.domain.layout, samples.states, self.domain.task, self.learner.device)
+        return StepSpace.of(
+            self.domain.layout, samples.states, self.domain.task, self.learner.device, self.learner.prior
+        )
 
     @property
     def fill(self) -> int:
