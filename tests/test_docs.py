@@ -48,7 +48,7 @@ def test_the_subclasses_log_save_resume_and_keep_the_contract(follow, small_fits
     monkeypatch.setitem(SMALL, "low_steps", 3000)  # for the images
     _, names = follow("docs/subclassing.md")
     runs = {"double": ("DoubleFQI", 3), "classifier": ("ClassifierWeights", 2), "shrunk": ("ShrunkAlpha", 2)}
-    for name, expected in (runs | {"images": ("MFMC", 3)}).items():
+    for name, expected in (runs | {"images": ("MFMC", 3), "trend": ("MFMC", 1)}).items():
         summary = json.loads(Path("runs", name, "summary.json").read_text())
         assert (summary["learner"], summary["high_episodes"]) == expected
         assert "eval/mean_reward" in EventAccumulator(f"runs/{name}").Reload().Tags()["scalars"]
