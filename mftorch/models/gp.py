@@ -210,15 +210,17 @@ class _WithFeatures(Kernel):
     def __init__(self, kernel: Kernel, inputs: int, variances: np.ndarray | None):
         super().__init__()
         self.kernel, self.inputs = kernel, inputs
-        self.linear = (
-            None if variances is None else log_normal(LinearKernel(len(variances)), "variance", variances, 1.5)
-        )
+        self.linear = None
+        if variances is not None:
+            self.linear = log_normal(LinearKernel(len(variances)), "variance", variances, 1.5)
 
     def forward(self, x1: Tensor, x2: Tensor, diag: bool = False, **_: Any) -> Tensor:
         result = to_dense(self.kernel(x1[:, : self.inputs], x2[:, : self.inputs], diag=diag))
         if self.linear is None:
             return result
-        return result + to_dense(self.linear.forward(x1[:, self.inputs :], x2[:, self.inputs :], diag=diag))
+        # Building the linear kernel's lazy product would take a fifth of a small prediction's time.
+        first, second = x1[:, self.inputs :] * self.linear.variance, x2[:, self.inputs :]
+        return result + (first * second).sum(1) if diag else result.addmm(first, second.T)
 
 
 class _Likelihood(GaussianLikelihood):
