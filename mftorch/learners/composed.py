@@ -11,6 +11,7 @@ from mftorch.errors import InputError
 from mftorch.learners.base import Learner
 from mftorch.learners.changes import since_last_change
 from mftorch.learners.hooks import overridden
+from mftorch.learners.own_prior import check_prior
 from mftorch.learners.promotion import Promotion, Score
 from mftorch.models.outcomes import can_compare
 from mftorch.solvers.choice import SOLVERS, Choice, choose
@@ -128,6 +129,9 @@ class Composed(Learner):
     def prepare(self) -> None:
         if not overridden(self, "update"):  # an update of the user's may call the hooks itself
             self._refuse_unused_hooks()
+        if self.prior.own:
+            for domain in [self.domain] + [self.low_domain] * self.mapped:
+                check_prior(self.prior, self.transfer, domain)
         self.transfer.prepare()
         if self.task.state_map is not None and self.has_cheap_data and not self.history:
             self.task.check_state_map(self.seed)

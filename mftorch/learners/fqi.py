@@ -10,3 +10,4 @@ class FQI(Composed):
     name = "fqi"
     Settings = FQISettings
     settings: FQISettings
+    takes_prior = True

@@ -35,7 +35,7 @@ class MFMC(MC):
     Settings = MFMCSettings
     settings: MFMCSettings
     counter_class = ControlledCounter
-    starts_from_cheap_data = True
+    starts_from_cheap_data = takes_prior = True
 
     def update(self, rng: np.random.Generator) -> Trained:
         if self.task.loop is not None:
