@@ -260,3 +260,15 @@ assert state() == before
 def test_no_global_state_is_changed(tmp_path):
     result = python(GLOBAL_STATE, tmp_path)
     assert result.returncode == 0, result.stderr
+
+
+def test_iwfqi_with_a_simulator_goes_on_after_loading_as_if_it_had_not_stopped(tmp_path):
+    def task():
+        return line_task(sources=[])
+
+    whole = quick(mftorch.IWFQI, task(), low_steps=400, iterations=3).learn(episodes=1)
+    whole.save(tmp_path / "saved.pt")
+    values = [
+        learner.learn(episodes=1).q_values([[0.3]]) for learner in (whole, mftorch.load(tmp_path / "saved.pt", task()))
+    ]
+    np.testing.assert_array_equal(*values)

@@ -58,7 +58,9 @@ class Weighting(Modelling):
 
     @property
     def samples(self) -> dict[str, Samples]:
-        return in_own_order((self.given or {}) | {low.name: low.samples for low in self.lows})
+        """Fitted Q-iteration needs the models before there is a policy to follow, and they are not fitted again."""
+        played = {low.name: low.samples if self.solver.plays else low.cover for low in self.lows}
+        return in_own_order((self.given or {}) | played)
 
     def fit(self, target: Samples, rng: np.random.Generator) -> Problem | None:
         learner, solver, given = self.learner, self.solver, [target, *self.samples.values()]
