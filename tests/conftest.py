@@ -39,7 +39,9 @@ def follow(tmp_path, monkeypatch, capsys):
 
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
-    return lambda page: manual.follow(page, monkeypatch, capsys)
+    yield lambda page: manual.follow(page, monkeypatch, capsys)
+    for path in tmp_path.glob("*.py"):  # another page may have a module of the same name
+        sys.modules.pop(path.stem, None)
 
 
 @pytest.fixture

@@ -181,7 +181,7 @@ def test_compare_states_its_cost_reports_failures_and_then_does_only_what_is_mis
     assert len((project / "steps.txt").read_text()) == 160 + 10 * 10
 
     (folder,) = (project / "outputs").iterdir()
-    assert len(list((folder / ".shared").glob("*.npz"))) == 3 + 3 + 1  # samples, models, and their opinions
+    assert len(list((folder / ".shared").glob("*.npz"))) == 3 + 3 * 2 + 1  # samples, a model an output, opinions
     page = (folder / "report.html").read_text()
     assert "&lt;b&gt;x&lt;/b&gt;" in page and "<b>" not in page and "<td>=1+1</td>" in page
     assert not re.search(r'(src|href)="(?!data:)', page)
