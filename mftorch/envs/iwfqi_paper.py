@@ -23,7 +23,8 @@ def iwfqi_paper_task(problem: str = "puddle", data: str | PathLike[str] | None =
     models: list[Any]
     if family.startswith("puddle"):
         make, tests = puddle_shared_task if shared else puddle_task, 5
-        models = [puddle.PuddleWorld(**facts, slowing=not shared) for facts in puddle.SOURCES]
+        high, *models = (puddle.PuddleWorld(**own, slowing=not shared, free_goal=True) for own in ({}, *puddle.SOURCES))
+        changes = {"high": high} | changes
     elif family == "acrobot":
         make, tests, models = acrobot_task, 9, [acrobot.Acrobot(**facts) for facts in acrobot.SOURCES]
     else:

@@ -21,7 +21,11 @@ _MOVES = np.array([[1, 0], [-1, 0], [0, 1], [0, -1]])
 
 
 class PuddleWorld(BatchEnv):
-    """Walk from (0, 0) to the goal in a 10 by 10 square. Puddles cost reward and, if `slowing`, speed."""
+    """Walk from (0, 0) to the goal in a 10 by 10 square. Puddles cost reward and, if `slowing`, speed.
+
+    With `free_goal`, a step from within the goal costs nothing, as in the authors' world. No episode takes one, but a
+    source with another goal has samples there, and their ideal weights depend on it.
+    """
 
     metadata = {"render_modes": [], "observation_names": ("x", "y")}
     horizon, takes_tensors = 50, True
@@ -32,9 +36,10 @@ class PuddleWorld(BatchEnv):
         goal: Sequence[float] = (5, 10),
         slowing: bool = True,
         drift: float = 0.0,
+        free_goal: bool = False,
     ):
         self.puddles, self.goal = np.array(puddles, float).reshape(-1, 3), np.array(goal, float)
-        self.slowing, self.drift = slowing, drift
+        self.slowing, self.drift, self.free_goal = slowing, drift, free_goal
         self.observation_space = spaces.Box(0, 10, (2,), np.float64)
         self.action_space = spaces.Discrete(len(_MOVES))
 
@@ -57,8 +62,7 @@ class PuddleWorld(BatchEnv):
             + rng.normal(0, 0.2, states.shape)
         )
         moved = moved.clip(0, 10)
-        # No episode steps from within its goal, but a source with another goal has samples there.
-        rewards = -1 - 100 * depth + self._at_goal(states) + rng.normal(0, 0.1, len(states))
+        rewards = -1 - 100 * depth + self.free_goal * self._at_goal(states) + rng.normal(0, 0.1, len(states))
         return moved, rewards, self._at_goal(moved)
 
     def _at_goal(self, states: np.ndarray) -> np.ndarray:
