@@ -16,6 +16,7 @@ from mftorch.solvers.loop_policy import LoopPolicy
 from mftorch.solvers.operating import Operating
 from mftorch.solvers.shield import Shield
 from mftorch.tasks.loop import Running
+from mftorch.transfer.effects import loss_ratio
 from mftorch.worlds.replayed import ReplayedWorld
 
 pytestmark = [pytest.mark.usefixtures("quick_loops"), pytest.mark.filterwarnings("ignore:.*(Try history|set aside)")]
@@ -330,3 +331,14 @@ def test_replayed_jumps_keep_a_set_point_among_the_levels_that_are_asked_for():
     for _ in range(20):
         wanted.append((states := world.step(lanes, states, np.ones((64, 1)), rng).next_states)[:, 1])
     assert np.min(wanted) >= 5 and 6 < np.max(wanted) <= 7
+
+
+def test_cheap_episodes_are_measured_by_how_much_more_they_lose_than_the_real_ones():
+    def steps(rewards):
+        none = np.zeros((len(rewards), 1))
+        return Samples.independent(none, none, np.array(rewards, float), none, none[:, 0])
+
+    real = steps([5, 5, 3, 3])  # a good reward is 5, and they lose 1 a step
+    assert loss_ratio(steps([2] * 10), real) == pytest.approx(3)
+    assert loss_ratio(steps([-95] * 10), real) == pytest.approx(100)
+    assert loss_ratio(steps([-95] * 8 + [4] * 2), real) == pytest.approx(1)  # one source that works is enough

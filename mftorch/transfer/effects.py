@@ -2,8 +2,8 @@
 
 Under a controller the action follows from the observations, so a model can fit every real step and still credit the
 actions with what their causes did. Its posterior does not show that. So the model is believed in two cases only.
-Either its effects are those of the cheap data, and the real steps would have shown it if they were reversed. Or it
-foresees what real departures from the controller did, in episodes that it never saw.
+Either its effects are those of cheap data in which the controller works, and the real steps would have shown it if
+they were reversed. Or it foresees what real departures from the controller did, in episodes that it never saw.
 """
 
 from dataclasses import replace
@@ -17,6 +17,7 @@ from mftorch.tasks.loop import Loop
 _ALIKE = 0.8  # the least cosine between two models' effects
 _DECISIVE = 5.0  # the logarithm of a Bayes factor
 _HELD = 12  # steps
+_FAILING = 10  # times the controller's real loss. A simulator that is merely rough stays far below that.
 _LEAST_SLOPE, _SURE = 0.5, 2.0  # of the real effects on the foreseen ones; standard errors
 
 
@@ -26,10 +27,21 @@ def knows_effects(plant: Plant, loop: Loop, rng: np.random.Generator) -> bool:
     return _bears_out_cheap_data(plant, weights, rng) or _foresees_departures(plant, loop, weights)
 
 
+def loss_ratio(cheap: Samples, real: Samples) -> float:
+    """How many times further the best tenth of the cheap episodes fall short of a good reward than the real steps do.
+
+    Feedback turns a reversed effect into a runaway. Yet the real steps can seem to bear that effect out, as when
+    every dose comes with the meal that it answers.
+    """
+    good = np.quantile(real.rewards, 0.95)
+    means = np.bincount(cheap.episode, cheap.rewards) / np.bincount(cheap.episode)
+    return float((good - np.quantile(means, 0.9)) / (max(good - real.rewards.mean(), real.rewards.std()) + 1e-100))
+
+
 def _bears_out_cheap_data(plant: Plant, weights: np.ndarray, rng: np.random.Generator) -> bool:
     """`weights` (D,) bring each column's change to the size of its noise."""
     real, model = plant.real.episodes, plant.model
-    if not len(model.moves.heads):
+    if not len(model.moves.heads) or loss_ratio(model.cheap.episodes, real) > _FAILING:
         return False
     moves, regressors, inputs = model.moves, model.regressors, model.regressors.of(real)
     # Actions that are held for a while have much the same effect whatever the delay.
