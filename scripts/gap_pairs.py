@@ -8,7 +8,7 @@ import gymnasium as gym
 import numpy as np
 from gap_tube import COARSE, Tube, coarsened
 from plants_reactor import COOLANT, NOMINAL, Reactor
-from solver_rule import Actor, score, tuned
+from solver_rule import Actor, pi_loops, score, tuned
 from solver_tanks import FourTanks, tuned_pi
 
 import mftorch
@@ -47,18 +47,8 @@ def cheetah(gravity: float = 1) -> gym.Env:
 
 
 def reactor_pi(parameters: np.ndarray) -> Actor:
-    """With a bias, and no winding up against the coolant's limits. It serves one batch of episodes."""
-    (gain, rate), bias = np.exp(parameters[:2]), NOMINAL + parameters[2]
-    integral: Any = 0.0
-
-    def act(observations: np.ndarray) -> np.ndarray:
-        nonlocal integral
-        errors = observations[:, :1] - observations[:, 2:]
-        sent = (wanted := bias + (gain + rate) * errors + integral).clip(*COOLANT)
-        integral = integral + rate * errors * (sent == wanted)
-        return sent
-
-    return act
+    gain, rate = np.exp(parameters[:2])
+    return pi_loops(lambda seen: seen[:, :1] - seen[:, 2:], gain, rate, NOMINAL + parameters[2], COOLANT)
 
 
 class Pair(NamedTuple):
@@ -93,6 +83,11 @@ def _hoppers(real: dict[str, Any], steps: int, **options: Any) -> Pair:
     return Pair(
         partial(hopper, **real), {"low": hopper} | options, {"steps": steps}, "hopper", episodes=10, zoo=_HOPPER
     )
+
+
+def _process(plant: Callable[..., gym.Env], simulator: str, **options: Any) -> Pair:
+    """The simulator's two parameters are 15% off."""
+    return Pair(partial(plant), {"low": partial(plant, 1.15, 0.85)}, {"episodes": 3}, simulator, episodes=50, **options)
 
 
 _SOURCES = {
@@ -139,22 +134,9 @@ PAIRS = {
         "acrobot",
         _BOTH,
     ),
-    "four tanks": Pair(
-        partial(FourTanks),
-        {"low": partial(FourTanks, 1.15, 0.85)},
-        {"episodes": 3},
-        "tanks",
-        episodes=50,
-        rule=tuned_pi,
-    ),
-    "reactor": Pair(
-        partial(Reactor),
-        {"low": partial(Reactor, 1.15, 0.85)},
-        {"episodes": 3},
-        "reactor",
-        episodes=50,
-        held_out=True,
-        rule=partial(tuned, reactor_pi, np.r_[np.log([100, 20]), 0]),
+    "four tanks": _process(FourTanks, "tanks", rule=tuned_pi),
+    "reactor": _process(
+        Reactor, "reactor", held_out=True, rule=partial(tuned, reactor_pi, np.r_[np.log([100, 20]), 0])
     ),
     "tube": Pair(
         partial(Tube), {"low": partial(Tube, COARSE), "state_map": coarsened}, {"episodes": 5}, "tube", held_out=True

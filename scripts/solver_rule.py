@@ -32,6 +32,21 @@ def score(envs: list[gym.Env], act: Actor, first_seed: int = 10**6) -> float:
     return total / count
 
 
+def pi_loops(errors_of: Actor, gains: Any, rates: Any, bias: Any, limits: tuple[float, float]) -> Actor:
+    """PI control with a bias, and with no winding up against the limits. It serves one batch of episodes."""
+    integral: Any = 0.0
+
+    def act(observations: np.ndarray) -> np.ndarray:
+        nonlocal integral
+        errors = errors_of(observations)
+        wanted = bias + gains * errors + integral + rates * errors
+        sent = wanted.clip(*limits)
+        integral = integral + rates * errors * (sent == wanted)
+        return sent
+
+    return act
+
+
 def tuned(rule: Callable[[np.ndarray], Actor], start: np.ndarray, make: Callable[[], gym.Env]) -> Actor:
     """The `rule` with the parameters that Nelder-Mead finds best in these environments."""
     envs = [make() for _ in range(_TUNING_EPISODES)]

@@ -5,7 +5,7 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
-from solver_rule import Actor, tuned
+from solver_rule import Actor, pi_loops, tuned
 
 _STEPS, _PUMPS = 60, (0.1, 10.0)
 
@@ -42,19 +42,9 @@ class FourTanks(gym.Wrapper):
 
 
 def pi_controller(parameters: np.ndarray) -> Actor:
-    """One loop a tank, with a bias, and with no winding up against a pump's limits. It serves one batch of episodes."""
+    """One loop a tank. Each pump feeds the other side's tank."""
     gains, rates, bias = np.exp(parameters).reshape(3, 2)
-    integral: Any = 0.0
-
-    def act(observations: np.ndarray) -> np.ndarray:
-        nonlocal integral
-        errors = (observations[:, 4:] - observations[:, 2:4])[:, ::-1]  # each pump feeds the other side's tank
-        wanted = bias + gains * errors + integral + rates * errors
-        sent = wanted.clip(*_PUMPS)
-        integral = integral + rates * errors * (sent == wanted)
-        return sent
-
-    return act
+    return pi_loops(lambda seen: (seen[:, 4:] - seen[:, 2:4])[:, ::-1], gains, rates, bias, _PUMPS)
 
 
 def tuned_pi(make: Callable[[], gym.Env] = FourTanks) -> Actor:
