@@ -2,6 +2,7 @@
 
 import warnings
 from collections import deque
+from types import SimpleNamespace
 
 import gymnasium as gym
 import numpy as np
@@ -12,11 +13,14 @@ import mftorch
 from mftorch.data.samples import Samples
 from mftorch.estimators.bayesian_linear import posterior
 from mftorch.estimators.memory import memory_length
+from mftorch.solvers.departure import Shares, Trials
 from mftorch.solvers.loop_policy import LoopPolicy
 from mftorch.solvers.operating import Operating
 from mftorch.solvers.shield import Shield
 from mftorch.tasks.loop import Running
+from mftorch.transfer import effects
 from mftorch.transfer.effects import loss_ratio
+from mftorch.transfer.looping import SHARE, TRIED
 from mftorch.worlds.replayed import ReplayedWorld
 
 pytestmark = [pytest.mark.usefixtures("quick_loops"), pytest.mark.filterwarnings("ignore:.*(Try history|set aside)")]
@@ -231,6 +235,27 @@ def test_a_simulator_with_the_wrong_sign_does_not_lead_it_away():
 
     learner = learner_of(task_of(plant := Tank(), Reversed, controller=proportional)).learn(episodes=1)
     assert mean_score(plant, learner.predict) >= mean_score(plant, clipped(proportional)) - 1e-4
+
+
+def test_on_real_evidence_alone_it_departs_at_most_twice_as_far_as_real_episodes_have(monkeypatch):
+    monkeypatch.setattr(effects, "_bears_out_cheap_data", lambda *_: False)
+    monkeypatch.setattr(effects, "_foresees_departures", lambda *_: True)
+    learner = learner_of(task_of(plant := Tank(), controller=proportional)).learn(episodes=1).learn(episodes=1)
+    used, tried = (np.array([row.get(name, 0) for row in learner.history]) for name in (SHARE, TRIED))
+    assert used[-2] == 0 < tried[-2] and 0 < used[-1] <= 2 * tried[-2]
+    assert mean_score(plant, learner.predict) > mean_score(plant, clipped(proportional))
+
+
+def test_a_departure_too_bold_to_learn_by_is_tried_in_a_smaller_dose(monkeypatch):
+    learner, rng = learner_of(task_of(controller=proportional)).fit(), np.random.default_rng(0)
+    worlds, controller = learner.transfer.worlds, learner.values
+    trials = Trials(worlds.futures(rng), controller, 20, worlds.margin, rng)
+    monkeypatch.setattr(trials, "tolerable", lambda outcome, loss=0.0: loss > 0.1 or trials.lead(outcome).estimate < 1)
+    more = SimpleNamespace(best=lambda views: np.full((len(views), 1), 0.5))  # the controller pumps too little
+    bold = LoopPolicy(controller.loop, np.array([0.3]), more)
+    policy, lead, collecting = trials.departed(bold, None, Shares(at_all=0.5, in_use=0.0), crossing=False)
+    assert policy.share == lead.estimate == 0 and 0 < collecting.share < 0.25
+    assert trials.departed(bold, None, Shares(0.5, 1.0), False).policy.share == 0.5
 
 
 def test_the_shield_gives_way_to_the_controller_before_a_delayed_overflow():

@@ -19,7 +19,7 @@ from mftorch.worlds.world import World
 
 MEMBERS = 16  # draws of the model
 _EPISODES, _STEPS = 128, 16_000
-_SHARES = 0.25, 0.5, 0.75, 1.0
+_SHARES, _DOSES = (0.25, 0.5, 0.75, 1.0), (1 / 8, 1 / 16, 1 / 32, 1 / 64)
 _SURE = 1.645  # standard deviations, for a 90% interval
 # A bad episode is one of the worst fiftieth. Its loss is a share of the baseline's `gap`.
 _BAD, _TOLERATED = 0.02, 0.035
@@ -36,6 +36,13 @@ class Outcome(NamedTuple):
     crossed: np.ndarray  # it left the limits
     near: np.ndarray  # it came within the margin of them
     steps: Samples
+
+
+class Shares(NamedTuple):
+    """The most of its corrections that a policy may make."""
+
+    at_all: float
+    in_use: float
 
 
 class Departure(NamedTuple):
@@ -59,6 +66,7 @@ class Trials:
         self.members = world.members[:count].copy() if isinstance(world, ReplayedWorld) else np.zeros(count, int)
 
     def __call__(self, policy: LoopPolicy, dither: float = 0.0) -> Outcome:
+        policy = policy if policy.share else self.baseline
         for tried, noise, outcome in self.outcomes:
             if tried is policy and noise == dither:
                 return outcome
@@ -102,7 +110,7 @@ class Trials:
         safe = crossed <= had_crossed + had_crossed**0.5 and near <= was_near + 1 + was_near**0.5
         return bool(safe and bad <= loss * self.gap)
 
-    def departed(self, policy: LoopPolicy, earlier: LoopPolicy | None, most: float, crossing: bool) -> Departure:
+    def departed(self, policy: LoopPolicy, earlier: LoopPolicy | None, most: Shares, crossing: bool) -> Departure:
         """The candidates are the `earlier` policy, and the new one with shares of its departures up to `most`.
 
         If the real system keeps `crossing` its limits, one that keeps them far more often need not lead.
@@ -110,20 +118,25 @@ class Trials:
         views = Samples.join([self.usual.steps, self(policy).steps]).states
         policy = replace(policy, box=np.stack([views.min(0), views.max(0)]))
         candidates = [earlier] if earlier is not None and earlier.base is not None and earlier.share else []
-        candidates += [self._partly(policy, share, views) for share in sorted({min(share, most) for share in _SHARES})]
+        shares = {min(share, most.at_all, limit) for share in _SHARES for limit in most} - {0.0}
+        candidates += [self._partly(policy, share, views) for share in sorted(shares)]
         tried = [(replace(policy, share=0.0), self.usual), *((one, self(one)) for one in candidates)]
-        if self.loop.table is not None and most < 1 and all(self.lead(outcome).low <= 0 for _, outcome in tried):
+        if self.loop.table is not None and most.at_all < 1 and all(self.lead(outcome).low <= 0 for _, outcome in tried):
             tried.append((policy, self(policy)))  # another route may need every one of its turns
         risk = self.usual.crossed.mean()
         safer = [one for one in tried if crossing and risk - one[1].crossed.mean() > max(2 * _BAD, risk / 2)]
 
-        def surest(loss: float) -> tuple[LoopPolicy, Outcome]:
-            return max(
-                safer or [one for one in tried if self.tolerable(one[1], loss)], key=lambda one: self.lead(one[1]).low
-            )
+        def surest(loss: float, share: float = 1.0) -> tuple[LoopPolicy, Outcome]:
+            bearable = [one for one in tried if one[0].share <= share and self.tolerable(one[1], loss)]
+            return max(safer or bearable, key=lambda one: self.lead(one[1]).low)
 
-        chosen, outcome = surest(_TOLERATED_IN_USE)
-        return Departure(chosen, self.lead(outcome), surest(_TOLERATED)[0])
+        collecting = surest(_TOLERATED)[0]
+        if not collecting.share:  # a smaller dose of the best departure still puts it to the test
+            best = surest(_TOLERATED_IN_USE)[0]
+            doses = (self._partly(best, share, views) for share in _DOSES if share < best.share)
+            collecting = next((dose for dose in doses if self.tolerable(self(dose))), collecting)
+        chosen, outcome = surest(_TOLERATED_IN_USE, most.in_use)
+        return Departure(chosen, self.lead(outcome), collecting)
 
     def dithered(self, policy: LoopPolicy, least: float, most: float) -> tuple[LoopPolicy, Outcome]:
         """The policy with the most noise, from `least` to `most`, that is tolerable, and how it fares so."""

@@ -7,6 +7,7 @@ they were reversed. Or it foresees what real departures from the controller did,
 """
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,10 +22,21 @@ _FAILING = 10  # times the controller's real loss. A simulator that is merely ro
 _LEAST_SLOPE, _SURE = 0.5, 2.0  # of the real effects on the foreseen ones; standard errors
 
 
-def knows_effects(plant: Plant, loop: Loop, rng: np.random.Generator) -> bool:
+class Support(NamedTuple):
+    """What speaks for a departure from the controller."""
+
+    doubt: str | None = None  # why to make none at all
+    cheap: bool = False  # the cheap data is borne out, so the model also holds where no real step has been
+
+
+def effects_support(plant: Plant, loop: Loop, rng: np.random.Generator) -> Support:
     usual = plant.model.moves.usual
     weights = (usual > 0) / (1.5 * np.median(np.abs(plant.real.disturbances), 0) + 0.01 * usual + 1e-300)
-    return _bears_out_cheap_data(plant, weights, rng) or _foresees_departures(plant, loop, weights)
+    if _bears_out_cheap_data(plant, weights, rng):
+        return Support(cheap=True)
+    if _foresees_departures(plant, loop, weights):
+        return Support()
+    return Support("The real steps do not yet show what other actions do")
 
 
 def loss_ratio(cheap: Samples, real: Samples) -> float:

@@ -17,7 +17,7 @@ from mftorch.estimators.intervals import Interval
 from mftorch.models.network import Network
 from mftorch.solvers.choice import SOLVERS, Choice, choose
 from mftorch.solvers.correcting_ppo import CorrectingPPO
-from mftorch.solvers.departure import Trials
+from mftorch.solvers.departure import Shares, Trials
 from mftorch.solvers.loop_policy import LoopPolicy
 from mftorch.solvers.operating import Operating
 from mftorch.solvers.playing import Playing
@@ -26,6 +26,7 @@ from mftorch.solvers.shield import Shield
 from mftorch.solvers.solver import Owner, Problem, Solver
 from mftorch.tasks.domain import LoopDomain
 from mftorch.transfer.cheap_episodes import CheapEpisodes
+from mftorch.transfer.effects import Support
 from mftorch.transfer.low_fidelity import LowFidelity
 from mftorch.transfer.pairing import SURPRISE
 from mftorch.transfer.plant_worlds import PlantWorlds
@@ -34,9 +35,10 @@ from mftorch.worlds.closed_loop import TrainingLoop
 from mftorch.worlds.replayed import ReplayedWorld
 from mftorch.worlds.world import World
 
-SHARE, LEAD, NOISE = "controller/share", "controller/lead", "exploration/noise"
+SHARE, LEAD, NOISE, TRIED = "controller/share", "controller/lead", "exploration/noise", "exploration/share"
 VIOLATIONS, INTERVENTIONS = "safety/violations", "safety/interventions"
 _FIRST_SHARE, _GROWTH = 0.5, 0.25  # the most that is used of a correction, and what each round of real trials adds
+_BEYOND = 2.0  # times the share that was tried
 _PENALTY, _EFFORT = 30.0, 0.02  # of a step's reward's spread
 _REGROWTH = 3  # by this factor the real steps grow between two fresh starts of the solver
 _OFTEN = 0.25  # of the real episodes
@@ -103,9 +105,11 @@ class Looping(Transfer):
         training, testing = worlds.pair(replace(policy, base=self.solver.policy), self.plain, self.cautious, rng)
         trials, least = Trials(testing, policy, worlds.horizon, worlds.margin, rng), 0.0
         crossing = self._often_crossed(target)
-        if doubt := loop.controlled and self.cautious and (worlds.doubt(rng) or _overstated(trials, crossing)):
+        guarded = loop.controlled and self.cautious
+        support = worlds.support(rng) if guarded else Support()
+        if doubt := guarded and (support.doubt or _overstated(trials, crossing)):
             least = self._least_dither(policy) if len(target) else 0.0
-            self._tell(0.0, Interval(0.0, 0.0, 0.0), doubt)
+            self._tell(0.0, 0.0, Interval(0.0, 0.0, 0.0), doubt)
         else:
             policy = collecting = self._solved(training, trials, rng)
             if cheap.follow(policy, rng.spawn(1)[0]) and isinstance(training, ReplayedWorld):
@@ -114,8 +118,9 @@ class Looping(Transfer):
                 trials = Trials(testing, policy, worlds.horizon, worlds.margin, rng)
             elif self.cautious:
                 earlier = None if self._went_badly() else earlier
-                policy, lead, collecting = trials.departed(policy, earlier, self._most_share(), crossing)
-                self._tell(policy.share, lead, "The evidence supports no departure")
+                most = Shares(self._most_share(), 1.0 if support.cheap else self._proven_share())
+                policy, lead, collecting = trials.departed(policy, earlier, most, crossing)
+                self._tell(policy.share, collecting.share, lead, "The evidence supports no departure")
         collecting, outcome = trials.dithered(collecting, least, _MOST_DITHER * learner.settings.epsilon)
         learner.metrics[NOISE] = collecting.dither * _relative(collecting)
         return Improved(policy, collecting, outcome.scores)
@@ -159,9 +164,14 @@ class Looping(Transfer):
 
     def _most_share(self) -> float:
         """A departure must prove itself on the real system before it grows."""
-        if self._last(SHARE) and self._went_badly():
-            return self._last(SHARE) / 2
-        return min(_FIRST_SHARE + _GROWTH * sum(bool(row.get(SHARE)) for row in self.learner.history), 1.0)
+        if (last := max(self._last(SHARE), self._last(TRIED))) and self._went_badly():
+            return last / 2
+        return min(_FIRST_SHARE + _GROWTH * sum(bool(row.get(TRIED)) for row in self.learner.history), 1.0)
+
+    def _proven_share(self) -> float:
+        """Brief noise does not show what a lasting departure does. So a model that rests on the real steps alone is
+        followed only a little beyond the departures that the last episodes made."""
+        return 0.0 if self._went_badly() else _BEYOND * self._last(TRIED)
 
     def _least_dither(self, policy: LoopPolicy) -> float:
         """A model that does not know the actions' effect cannot say what noise is harmless, but real episodes can."""
@@ -190,14 +200,17 @@ class Looping(Transfer):
         crossed = int(self.loop.crossed(learner.experience.samples.next_states).sum())
         return {VIOLATIONS: crossed, INTERVENTIONS: learner.ledger.interventions}
 
-    def _tell(self, share: float, lead: Interval, doubt: str) -> None:
-        self.learner.metrics |= {SHARE: share, LEAD: lead.estimate, f"{LEAD}_low": lead.low, f"{LEAD}_high": lead.high}
+    def _tell(self, share: float, tried: float, lead: Interval, doubt: str) -> None:
+        self.learner.metrics |= {SHARE: share, TRIED: tried}
+        self.learner.metrics |= {LEAD: lead.estimate, f"{LEAD}_low": lead.low, f"{LEAD}_high": lead.high}
         self.learner.progress.say(
             f"The policy makes {share:.0%} of its corrections. The model expects it to lead the controller by "
             f"{lead.estimate:.4g} ({lead.low:.4g} to {lead.high:.4g})."
             if share
             else f"{doubt}, so the policy is the controller."
         )
+        if tried and tried != share:
+            self.learner.progress.say(f"Further learning episodes try {tried:.0%} of the corrections.")
 
     def state_dict(self) -> dict[str, Any]:
         return self.cheap.state_dict() | {"unit": self.unit, "rows": self.rows, "solved_from": self.solved_from}

@@ -12,7 +12,7 @@ from mftorch.settings import MFMCSettings
 from mftorch.solvers.departure import MEMBERS
 from mftorch.solvers.loop_policy import LoopPolicy
 from mftorch.transfer.cheap_episodes import CheapEpisodes
-from mftorch.transfer.effects import knows_effects
+from mftorch.transfer.effects import Support, effects_support
 from mftorch.transfer.pairing import pair
 from mftorch.transfer.transfer import Transfer
 from mftorch.worlds.replayed import ReplayedWorld
@@ -58,18 +58,13 @@ class PlantWorlds:
     def margin(self) -> np.ndarray:
         return np.zeros(self.loop.columns) if self.plant is None else self.plant.margin
 
-    def doubt(self, rng: np.random.Generator) -> str | None:
-        """Why not to depart from the controller at all."""
+    def support(self, rng: np.random.Generator) -> Support:
         if not len(self.real):
-            return "No real step has tested the cheap data yet"
+            return Support("No real step has tested the cheap data yet")
         if self.plant is not None:
-            return (
-                None
-                if knows_effects(self.plant, self.loop, rng)
-                else "The real steps do not yet show what other actions do"
-            )
+            return effects_support(self.plant, self.loop, rng)
         agrees = pair(self.cheap.lows[0], self.cheap.unsolved, self.real, MFMCSettings.draws, rng).agrees
-        return None if agrees else "The simulator does not match the real steps"
+        return Support(cheap=True) if agrees else Support("The simulator does not match the real steps")
 
     def pair(
         self, policy: LoopPolicy, plain: Callable[[], Transfer], uncertain: bool, rng: np.random.Generator
