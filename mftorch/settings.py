@@ -29,6 +29,11 @@ def checked(name: str, value: Any, kind: type, low: float, high: float = math.in
     return operator.index(value) if kind is int else float(value)  # type: ignore[arg-type]
 
 
+def require_choice(name: str, value: object, choices: tuple[str, ...]) -> None:
+    if value not in choices:
+        raise InputError(f"{name} cannot be '{value}'. {suggestion(str(value), choices)}")
+
+
 @dataclass
 class Options:
     """Options that check their own names and ranges."""
@@ -115,6 +120,28 @@ class NetworkSettings(Options):
     caution: float = option(1.0, 0)  # standard errors taken off each value
 
 
+@dataclass
+class TableSettings(Options):
+    # The value of a pair with no data. None: the mean over its state's other actions, or else over the table.
+    unseen: float | None = option(None, -1e18, 1e18, float)
+
+
+@dataclass
+class TreesSettings(Options):
+    trees: int = option(50, 1)
+    min_split: int = option(2, 2)  # the fewest samples in a node that may be split
+    min_leaf: int = option(1, 1)
+    min_variance: float = option(0.0, 0)  # a node whose targets' weighted variance is at most this is a leaf
+    action_inputs: list[float] | None = None  # one number an action, for a single forest; None: a forest for each
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if (inputs := self.action_inputs) is not None:
+            if isinstance(inputs, str | Real):
+                raise InputError(f"action_inputs must be a list with one number an action, not {inputs!r}.")
+            self.action_inputs = [checked("action_inputs", value, float, -1e18, 1e18) for value in inputs]
+
+
 # What a config gets by naming /hydra/options/NAME in its defaults
 CONFIGS: dict[str, type[Options]] = {
     "fqi": FQISettings,
@@ -123,4 +150,6 @@ CONFIGS: dict[str, type[Options]] = {
     "mfmc": MFMCSettings,
     "network": NetworkSettings,
     "auto": NetworkSettings,
+    "table": TableSettings,
+    "trees": TreesSettings,
 }

@@ -9,7 +9,7 @@ import numpy as np
 
 from mftorch.envs.suite import TORQUE_LEVELS, suite_env, suite_task
 from mftorch.estimators.dynamic_programming import expected_score
-from mftorch.experiments import exact
+from mftorch.experiments.evaluation import exact
 
 Actor = Callable[[np.ndarray], Any]  # a batch of observations to a batch of the environment's actions
 

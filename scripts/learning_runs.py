@@ -23,7 +23,7 @@ from mftorch import envs
 from mftorch.data.cache import Cache
 from mftorch.envs import puddle, suite
 from mftorch.errors import MftorchWarning
-from mftorch.experiments import exact
+from mftorch.experiments.evaluation import exact
 from mftorch.learners.base import Learner
 from mftorch.learners.catalogue import LEARNERS, built_in
 from mftorch.tasks.task import Task

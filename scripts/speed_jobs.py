@@ -68,7 +68,7 @@ def write_gp_problem(rows: int) -> None:
 
 def gp_weights() -> Figures:
     from mftorch.estimators.weights import Belief, log_normal, log_weight
-    from mftorch.models.gp import GaussianProcess
+    from mftorch.models.gps.regression import GaussianProcess
 
     def belief(gp: GaussianProcess, inputs: np.ndarray) -> Belief:
         return Belief(*gp.predict(inputs), np.maximum(gp.noise, gp.error))  # IW-FQI's floor under the noise
@@ -176,7 +176,7 @@ def tabular(episodes: int, seeds: int) -> Figures:
 
 def on_device(device: str, rows: int) -> Figures:
     """Wall seconds of each piece of work."""
-    from mftorch.models.gp import GaussianProcess
+    from mftorch.models.gps.regression import GaussianProcess
 
     envs, rng = mftorch.envs, np.random.default_rng(0)
     mftorch.IWFQI(envs.puddle_drift_task(), device=device).learn(episodes=1)  # loads the libraries

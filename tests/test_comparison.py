@@ -3,7 +3,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from mftorch.experiments.comparison import Comparison
+from mftorch.experiments.evaluation.comparison import Comparison
 from mftorch.experiments.results import RETURN, STEP, Results, RunRecord
 
 

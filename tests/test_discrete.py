@@ -11,7 +11,7 @@ from mftorch import FQI, IWFQI, MC, MFMC, Rollout, Table, TableEnv, Task, Transi
 from mftorch.data.tally import Tally
 from mftorch.estimators import shrinkage
 from mftorch.estimators.planning import Plan
-from mftorch.experiments.exact import optimum, performance, regret
+from mftorch.experiments.evaluation.exact import optimum, performance, regret
 
 
 def lake(change=None, **options):

@@ -12,7 +12,7 @@ import pytest
 import mftorch
 from mftorch import InputError, MftorchWarning
 from mftorch.cli.main import main
-from mftorch.models.grid import Grid, GridValues
+from mftorch.models.q.grid import Grid, GridValues
 from mftorch.solvers import grid
 from mftorch.transfer import driving
 from mftorch.transfer.lending import corrected

@@ -20,9 +20,10 @@ import mftorch
 from mftorch.cli import config
 from mftorch.cli.saved import learner_of, save_config
 from mftorch.data.cache import Cache
-from mftorch.models import gp, inducing, source_models
-from mftorch.models.gp import GaussianProcess
-from mftorch.models.gp_prior import Prior
+from mftorch.models.gps import inducing, source_models
+from mftorch.models.gps import regression as gp
+from mftorch.models.gps.prior import Prior
+from mftorch.models.gps.regression import GaussianProcess
 
 
 def wave(count, noise, rng):

@@ -8,7 +8,7 @@ from worlds import Chain, Line, Slider, line_task, logs, quick, slippery
 
 import mftorch
 from mftorch import FQI, IWFQI, MC, MFMC, InputError, Task
-from mftorch.models.losses import best_constant, is_squared_error
+from mftorch.models.q.losses import best_constant, is_squared_error
 
 
 def with_loss(loss, kind=mftorch.Auto, **settings):

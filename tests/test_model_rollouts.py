@@ -13,7 +13,7 @@ from mftorch.data.samples import Samples
 from mftorch.estimators.screening import contradictions
 from mftorch.models.adam import Adam
 from mftorch.models.emulator import Emulator
-from mftorch.models.outcomes import TargetModel
+from mftorch.models.gps.outcomes import TargetModel
 from mftorch.models.termination import Termination
 from mftorch.solvers.bellman import PESSIMISTIC, PLAIN, epsilon_soft
 from mftorch.solvers.model_rollouts import PolicySelection, with_each_action

@@ -21,10 +21,10 @@ from mftorch.data.samples import Samples
 from mftorch.envs import Dam, PuddleWorld, iwfqi_paper_task
 from mftorch.estimators.relevance import Steps, compliance, relevance
 from mftorch.estimators.weights import effective_sample_size
-from mftorch.experiments import published
-from mftorch.experiments.paper_figures import FIGURES
-from mftorch.models.forest import Forest, Nodes
-from mftorch.models.paper_gp import paper_kernels, predict, predict_own
+from mftorch.models.q.forest import Forest, Nodes
+from mftorch.papers import published
+from mftorch.papers.figures import FIGURES
+from mftorch.papers.gp import paper_kernels, predict, predict_own
 from mftorch.solvers.fitted import FittedQ
 
 FEW = {"trees": 5}

@@ -10,7 +10,7 @@ from worlds import Line, quick, slippery
 import mftorch
 from mftorch import InputError
 from mftorch.experiments import run
-from mftorch.models.layers import Scale
+from mftorch.models.q.layers import Scale
 from mftorch.solvers.choice import SECONDS, Cost, choose
 from mftorch.solvers.progress import Progress
 from mftorch.solvers.q_lambda import QLambda

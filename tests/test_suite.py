@@ -11,7 +11,7 @@ from mftorch.cli.build import build_learner
 from mftorch.cli.config import compose
 from mftorch.envs import suite, suite_env, suite_task
 from mftorch.errors import InputError
-from mftorch.experiments.exact import optimum
+from mftorch.experiments.evaluation.exact import optimum
 from mftorch.tasks.domain import Domain
 from mftorch.tasks.probe import probe
 

@@ -11,8 +11,8 @@ from scipy.optimize import minimize
 import mftorch
 from mftorch import MCRL, MFMCRL, InputError, MftorchWarning, Table, TableEnv, Task, Transitions
 from mftorch.envs.synthetic import onto_simplex, synthetic_task
-from mftorch.estimators.first_visit import COUNT, TOTAL, Estimates, credit, improve
-from mftorch.experiments.exact import optimum, performance, regret
+from mftorch.experiments.evaluation.exact import optimum, performance, regret
+from mftorch.papers.first_visit import COUNT, TOTAL, Estimates, credit, improve
 from mftorch.tasks.table_env import TableMap
 
 GAMMA = 0.9

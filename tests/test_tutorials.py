@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 from mftorch import read_transitions, report
-from mftorch.experiments import online
+from mftorch.experiments.evaluation import online
 from mftorch.models import neural_linear
 from mftorch.solvers import departure, grid
 from mftorch.solvers.correcting_ppo import CorrectingPPO

@@ -1,5 +1,5 @@
 defaults:
-  - /hydra/options/mcrl@_here_ # mftorch.paper_settings.MCRLSettings
+  - /hydra/options/mcrl@_here_ # mftorch.papers.settings.MCRLSettings
   - _self_
 
-_target_: mftorch.learners.mcrl.MCRL
+_target_: mftorch.MCRL

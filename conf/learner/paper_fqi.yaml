@@ -2,4 +2,4 @@ defaults:
   - /hydra/options/paper_fqi@_here_ # mftorch.settings.LearnerSettings
   - _self_
 
-_target_: mftorch.learners.paper_fqi.PaperFQI
+_target_: mftorch.PaperFQI

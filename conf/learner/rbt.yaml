@@ -1,7 +1,7 @@
 defaults:
-  - /hydra/options/rbt@_here_ # mftorch.paper_settings.RBTSettings
+  - /hydra/options/rbt@_here_ # mftorch.papers.settings.RBTSettings
   - _self_
 
-_target_: mftorch.learners.rbt.RBT
+_target_: mftorch.RBT
 # A preset sets these through its `paper` section. Null is the Python default.
 draws: ${oc.select:paper.draws,null}

@@ -2,4 +2,4 @@ defaults:
   - /hydra/options/sdt@_here_ # mftorch.settings.LearnerSettings
   - _self_
 
-_target_: mftorch.learners.sdt.SDT
+_target_: mftorch.SDT

@@ -1,5 +1,5 @@
 defaults:
-  - /hydra/options/table@_here_ # mftorch.paper_settings.TableSettings
+  - /hydra/options/table@_here_ # mftorch.settings.TableSettings
   - _self_
 
-_target_: mftorch.models.table.Table
+_target_: mftorch.Table

@@ -1,5 +1,5 @@
 defaults:
-  - /hydra/options/trees@_here_ # mftorch.paper_settings.TreesSettings
+  - /hydra/options/trees@_here_ # mftorch.settings.TreesSettings
   - _self_
 
-_target_: mftorch.models.trees.Trees
+_target_: mftorch.Trees

@@ -55,8 +55,8 @@ def main(arguments: list[str]) -> None:
     line = line.plus(f"seed=range({seeds.start},{seeds.stop})", f"method=choice({','.join(methods)})")
     folder = sweep(line, {"methods": methods, "seeds": list(seeds)})
 
-    from mftorch.experiments.replay_comparison import comparison_of
-    from mftorch.experiments.report import report
+    from mftorch.experiments.evaluation.replay_comparison import comparison_of
+    from mftorch.experiments.reports.report import report
     from mftorch.experiments.results import read_results
 
     print(f"\n{comparison_of(read_results(folder))}\n\nReport: {report(folder)}")
@@ -66,7 +66,7 @@ def main(arguments: list[str]) -> None:
 def _task(config: DictConfig) -> "Task":
     """The task, once everything that can be checked without a high-fidelity step has been."""
     from mftorch.cli.build import METHODS, build_learner
-    from mftorch.experiments.replay import why_no_replay
+    from mftorch.experiments.evaluation.replay import why_no_replay
     from mftorch.tasks.logs import LogsTask
 
     for name in config.compare.baselines:

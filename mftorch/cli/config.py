@@ -22,10 +22,11 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 from yaml import YAMLError
 
-from mftorch import paper_settings, settings
+from mftorch import settings
 from mftorch.cli.messages import plain_messages
 from mftorch.cli.secrets import resolved
 from mftorch.errors import InputError, suggestion
+from mftorch.papers import settings as paper_settings
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 # A wheel carries the configs inside the package; a checkout has them beside it.

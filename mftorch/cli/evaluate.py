@@ -9,8 +9,8 @@ from mftorch.cli.config import Line
 from mftorch.errors import InputError
 
 if TYPE_CHECKING:
-    from mftorch.experiments.offline import OfflineEstimate
-    from mftorch.experiments.replay import Replay
+    from mftorch.experiments.evaluation.offline import OfflineEstimate
+    from mftorch.experiments.evaluation.replay import Replay
     from mftorch.learners.base import Learner
 
 
@@ -33,8 +33,8 @@ def main(arguments: list[str]) -> None:
         parser.error("--episodes scores in the environment, and --logs and --period score offline; choose one")
 
     from mftorch.cli.policy import checkpoint_of, saved_learner
-    from mftorch.experiments.evaluations import charging, record
-    from mftorch.experiments.online import evaluate_online
+    from mftorch.experiments.evaluation.evaluations import charging, record
+    from mftorch.experiments.evaluation.online import evaluate_online
 
     checkpoint = checkpoint_of(options.run)
     learner = saved_learner(options.run, line, with_task=not options.logs)
@@ -50,8 +50,8 @@ def main(arguments: list[str]) -> None:
 
 
 def _offline(learner: "Learner", options: Namespace) -> "OfflineEstimate | Replay":
-    from mftorch.experiments.offline import evaluate_offline
-    from mftorch.experiments.replay import evaluate_replay
+    from mftorch.experiments.evaluation.offline import evaluate_offline
+    from mftorch.experiments.evaluation.replay import evaluate_replay
     from mftorch.tasks.logs import LogsTask
 
     task = learner.task

@@ -30,8 +30,8 @@ def main(arguments: list[str]) -> None:
     grid = dict(map(_axis, options.grid))
 
     from mftorch.cli.policy import saved_learner
-    from mftorch.experiments.lookup import export_table, marked_path
-    from mftorch.experiments.onnx_export import export_onnx
+    from mftorch.experiments.export.lookup import export_table, marked_path
+    from mftorch.experiments.export.onnx_export import export_onnx
     from mftorch.experiments.text import counted
 
     line = replace(line, overrides=[word for word in line.overrides if "=" in word])

@@ -17,9 +17,9 @@ from mftorch.cli.secrets import masked, resolved, storable
 from mftorch.data.cache import Cache
 from mftorch.data.files import CHECKPOINT
 from mftorch.errors import InputError, MftorchError, MftorchWarning
+from mftorch.experiments.evaluation.replay import Replay
 from mftorch.experiments.folder import FAILURE, SUMMARY, locked, read_json, refuse_used, write_text
-from mftorch.experiments.plant_report import plant_lines
-from mftorch.experiments.replay import Replay
+from mftorch.experiments.reports.plant_report import plant_lines
 from mftorch.experiments.run import carry_on, run
 from mftorch.experiments.text import counted, listing
 from mftorch.experiments.threads import limited_threads

@@ -9,7 +9,7 @@ def main(arguments: list[str]) -> None:
     parser.add_argument("folder", type=Path)
     folder = parser.parse_args(arguments).folder
 
-    from mftorch.experiments.report import report
+    from mftorch.experiments.reports.report import report
 
     page = report(folder)
     print(f"Report: {page}\nIts figures (PNG, PDF) and numbers (CSV) are in {page.with_suffix('')}")

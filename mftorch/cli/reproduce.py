@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from mftorch.errors import InputError, suggestion
-from mftorch.experiments.paper_figures import FIGURES, Curve
+from mftorch.papers.figures import FIGURES, Curve
 from mftorch.settings import checked
 
 if TYPE_CHECKING:
@@ -39,8 +39,8 @@ def main(arguments: list[str]) -> None:
     folder = options.out or Path("outputs") / f"{time.strftime('%Y-%m-%d_%H-%M-%S')}_{options.name}"
     plans = {name: _plan(figure.curves[name], options, folder.resolve()) for name in names}
 
+    from mftorch.experiments.reports.reproduce_output import write_results
     from mftorch.experiments.reproduce import run_grid
-    from mftorch.experiments.reproduce_output import write_results
 
     rounds = run_grid(plans, options.seeds or figure.seeds, folder, options.jobs or -1, not options.quiet)
     notes = [f"Changed from the paper's set-up: {' '.join(options.overrides)}"] if options.overrides else []

@@ -20,6 +20,8 @@ from mftorch.learners.base import Learner
 from mftorch.learners.checkpoint import restore
 
 _GROUPS = ("env", "learner", "q")
+# Earlier run folders name these classes by their modules.
+_INNER_NAME = re.compile(r"mftorch\.(?:learners|models)\.\w+\.(MCRL|MFMCRL|PaperFQI|PaperIWFQI|RBT|SDT|Table|Trees)")
 
 
 def learner_of(folder: Path, arguments: list[str] | Line) -> tuple[Learner, DictConfig]:
@@ -53,6 +55,9 @@ def saved_config(folder: Path) -> dict[str, Any]:
         raise InputError(f"Cannot read {path}: {error}") from None
     if not isinstance(config, dict) or not all(isinstance(config.get(group), dict) for group in _GROUPS):
         raise InputError(f"{path} is not the config of a run.")
+    for node in (config["learner"], config["q"]):
+        if old := _INNER_NAME.fullmatch(str(node.get("_target_"))):
+            node["_target_"] = f"mftorch.{old[1]}"
     return config
 
 

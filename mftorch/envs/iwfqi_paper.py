@@ -7,7 +7,7 @@ from typing import Any
 from mftorch.envs import acrobot, dam, puddle
 from mftorch.envs.tasks import acrobot_task, dam_task, puddle_shared_task, puddle_task
 from mftorch.errors import InputError
-from mftorch.paper_settings import require_choice
+from mftorch.settings import require_choice
 from mftorch.tasks.task import Task
 
 PROBLEMS = ("puddle", "puddle_shared", "acrobot", "acrobot_rotate", "dam")

@@ -11,8 +11,7 @@ from mftorch.data.nas_table import MEASURES, OPERATIONS, read_accuracies, table_
 from mftorch.envs.synthetic import PROTOCOL
 from mftorch.envs.tasks import _task
 from mftorch.errors import InputError
-from mftorch.paper_settings import require_choice
-from mftorch.settings import checked
+from mftorch.settings import checked, require_choice
 from mftorch.tasks.table_env import TableEnv, TableMap
 from mftorch.tasks.task import Task
 

@@ -14,7 +14,7 @@ from gymnasium.wrappers import TransformReward
 
 from mftorch.envs.tasks import _task
 from mftorch.errors import InputError
-from mftorch.paper_settings import require_choice
+from mftorch.settings import require_choice
 from mftorch.tasks.batch_env import BatchEnv, Outcome
 from mftorch.tasks.task import Task
 

@@ -19,8 +19,8 @@ from mftorch.errors import InputError, MftorchWarning
 from mftorch.experiments.run import resume, run
 from mftorch.learners.base import Learner
 from mftorch.learners.checkpoint import load
-from mftorch.models.network import Network
-from mftorch.models.q_function import QFunction
+from mftorch.models.q.network import Network
+from mftorch.models.q.q_function import QFunction
 from mftorch.tasks.budget import Budget
 from mftorch.tasks.sources import Rollout
 from mftorch.tasks.task import Task

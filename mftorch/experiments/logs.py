@@ -12,7 +12,7 @@ import numpy as np
 from mftorch.data.files import replacing
 from mftorch.errors import MftorchError, MftorchWarning
 from mftorch.experiments.folder import DETAILS, METRICS
-from mftorch.experiments.pictures import details, pixels, policy_figure
+from mftorch.experiments.reports.pictures import details, pixels, policy_figure
 from mftorch.experiments.results import RETURN, STEP
 from mftorch.experiments.spreadsheets import write_csv
 from mftorch.learners.base import Learner

@@ -8,9 +8,9 @@ import numpy as np
 
 from mftorch.data.files import replacing
 from mftorch.data.time_series import SEASONS
+from mftorch.experiments.evaluation.replay import POLICY, Replay, evaluate_replay
+from mftorch.experiments.export.lookup import covered_states, decisions
 from mftorch.experiments.folder import OPERATION
-from mftorch.experiments.lookup import covered_states, decisions
-from mftorch.experiments.replay import POLICY, Replay, evaluate_replay
 from mftorch.learners.base import Learner
 from mftorch.models.subset import some_rows
 from mftorch.tasks.logs import LogsTask

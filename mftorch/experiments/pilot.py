@@ -14,7 +14,7 @@ from mftorch.errors import InputError
 from mftorch.estimators.allocation import Allocation, allocate
 from mftorch.estimators.intervals import Interval, correlation_interval
 from mftorch.experiments.differences import Difference, differences
-from mftorch.experiments.evaluations import plain
+from mftorch.experiments.evaluation.evaluations import plain
 from mftorch.experiments.folder import refuse_used, write_json
 from mftorch.experiments.run import journalled
 from mftorch.experiments.text import correlation_text, listing

@@ -19,7 +19,7 @@ from mftorch.experiments.folder import PLAN, SUMMARY, locked, refuse_used, write
 from mftorch.experiments.logs import Logs
 from mftorch.experiments.operation import record_operation
 from mftorch.experiments.plan import Plan
-from mftorch.experiments.plant_report import plant_facts
+from mftorch.experiments.reports.plant_report import plant_facts
 from mftorch.experiments.results import RETURN
 from mftorch.learners.base import Learner
 from mftorch.learners.checkpoint import load

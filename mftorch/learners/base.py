@@ -21,10 +21,10 @@ from mftorch.learners.agent import Agent
 from mftorch.learners.guarding import guard_logs
 from mftorch.learners.hooks import is_own
 from mftorch.models.devices import choose_device
-from mftorch.models.gp_prior import KernelOption, MeanOption, Prior
-from mftorch.models.network import Auto, NetworkValues
-from mftorch.models.q_function import ActionValues, QFunction
-from mftorch.models.q_network import QNetwork
+from mftorch.models.gps.prior import KernelOption, MeanOption, Prior
+from mftorch.models.q.network import Auto, NetworkValues
+from mftorch.models.q.q_function import ActionValues, QFunction
+from mftorch.models.q.q_network import QNetwork
 from mftorch.settings import LearnerSettings, checked
 from mftorch.solvers.bellman import greedy_targets, latest_values
 from mftorch.solvers.fitted import FittedQ

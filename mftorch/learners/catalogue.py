@@ -6,23 +6,23 @@ from typing import Any
 LEARNERS = {
     "cheap_only": "mftorch.learners.baselines:CheapOnly",
     "fine_tuned": "mftorch.learners.baselines:FineTuned",
-    "fqi": "mftorch.learners.fqi:FQI",
-    "iwfqi": "mftorch.learners.iwfqi:IWFQI",
-    "mc": "mftorch.learners.mc:MC",
-    "mcrl": "mftorch.learners.mcrl:MCRL",
-    "mfmc": "mftorch.learners.mfmc:MFMC",
-    "mfmcrl": "mftorch.learners.mfmcrl:MFMCRL",
-    "paper_fqi": "mftorch.learners.paper_fqi:PaperFQI",
-    "paper_iwfqi": "mftorch.learners.paper_iwfqi:PaperIWFQI",
+    "fqi": "mftorch:FQI",
+    "iwfqi": "mftorch:IWFQI",
+    "mc": "mftorch:MC",
+    "mcrl": "mftorch:MCRL",
+    "mfmc": "mftorch:MFMC",
+    "mfmcrl": "mftorch:MFMCRL",
+    "paper_fqi": "mftorch:PaperFQI",
+    "paper_iwfqi": "mftorch:PaperIWFQI",
     "pooled": "mftorch.learners.baselines:Pooled",
-    "rbt": "mftorch.learners.rbt:RBT",
-    "sdt": "mftorch.learners.sdt:SDT",
+    "rbt": "mftorch:RBT",
+    "sdt": "mftorch:SDT",
 }
 Q_FUNCTIONS = {
-    "auto": "mftorch.models.network:Auto",
-    "network": "mftorch.models.network:Network",
-    "table": "mftorch.models.table:Table",
-    "trees": "mftorch.models.trees:Trees",
+    "auto": "mftorch:Auto",
+    "network": "mftorch:Network",
+    "table": "mftorch:Table",
+    "trees": "mftorch:Trees",
 }
 
 

@@ -20,8 +20,8 @@ from mftorch.data.samples import Samples
 from mftorch.errors import InputError, MftorchError, MftorchWarning
 from mftorch.learners.base import Learner
 from mftorch.learners.catalogue import LEARNERS, Q_FUNCTIONS, built_in
-from mftorch.models.gp_prior import KernelOption, MeanOption, Prior
-from mftorch.models.q_function import QFunction
+from mftorch.models.gps.prior import KernelOption, MeanOption, Prior
+from mftorch.models.q.q_function import QFunction
 from mftorch.tasks.budget import Ledger
 from mftorch.tasks.controller import Controller
 from mftorch.tasks.encoding import require_same_observations

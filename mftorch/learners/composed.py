@@ -13,7 +13,7 @@ from mftorch.learners.changes import since_last_change
 from mftorch.learners.hooks import overridden
 from mftorch.learners.own_prior import check_prior
 from mftorch.learners.promotion import Promotion, Score
-from mftorch.models.outcomes import can_compare
+from mftorch.models.gps.outcomes import can_compare
 from mftorch.solvers.choice import SOLVERS, Choice, choose
 from mftorch.solvers.grid import GridSolver
 from mftorch.solvers.lifting import lifted

@@ -16,7 +16,7 @@ from torch import Tensor
 
 from mftorch.data.samples import Samples
 from mftorch.estimators.weights import Belief
-from mftorch.models.network import Network
+from mftorch.models.q.network import Network
 from mftorch.solvers.returns import Returns, real_episodes
 from mftorch.tasks.domain import Domain
 

@@ -13,7 +13,7 @@ from mftorch.data.samples import Samples
 from mftorch.errors import InputError, MftorchWarning
 from mftorch.estimators.weights import Belief, log_weight
 from mftorch.learners.fqi import FQI
-from mftorch.models.outcomes import MAX_COMPARED_COLUMNS, can_compare
+from mftorch.models.gps.outcomes import MAX_COMPARED_COLUMNS, can_compare
 from mftorch.settings import IWFQISettings
 from mftorch.solvers.solver import Solver
 from mftorch.tasks.simulator import Simulator

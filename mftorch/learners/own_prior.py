@@ -3,9 +3,9 @@
 import numpy as np
 
 from mftorch.errors import InputError
-from mftorch.models.gp import GaussianProcess
-from mftorch.models.gp_prior import Prior
-from mftorch.models.outcomes import MAX_COMPARED_COLUMNS, can_compare
+from mftorch.models.gps.outcomes import MAX_COMPARED_COLUMNS, can_compare
+from mftorch.models.gps.prior import Prior
+from mftorch.models.gps.regression import GaussianProcess
 from mftorch.models.scaling import Scaling
 from mftorch.tasks.domain import Domain
 from mftorch.transfer.counting import Counter

@@ -1,1 +1,1 @@
-"""Q-functions and Gaussian processes."""
+"""Policies, and models of systems."""

@@ -13,7 +13,7 @@ from scipy.spatial import KDTree
 
 from mftorch.data.layout import Layout
 from mftorch.data.samples import Samples
-from mftorch.models.outcomes import Forecast, TargetModel, can_model, ordinary_steps
+from mftorch.models.gps.outcomes import Forecast, TargetModel, can_model, ordinary_steps
 from mftorch.models.termination import Termination
 
 JITTER = 0.25  # of each column's standard deviation

@@ -7,7 +7,7 @@ from scipy.spatial import KDTree
 
 from mftorch.data.samples import Samples
 from mftorch.estimators.exchangeability import rare_events
-from mftorch.models.outcomes import StepSpace
+from mftorch.models.gps.outcomes import StepSpace
 
 _NEIGHBOURS, _MOST_SUSPECTS = 16, 50_000
 _SPREADS = 16  # of the neighbours' outcomes, or half that many of all outcomes' middle range

@@ -7,7 +7,7 @@ import torch
 from scipy.spatial import KDTree
 
 from mftorch.data.samples import Samples
-from mftorch.models.gp import GaussianProcess
+from mftorch.models.gps.regression import GaussianProcess
 from mftorch.models.scaling import Scaling
 
 _CLEARLY, _LEAST_REACH = 0.1, 0.2

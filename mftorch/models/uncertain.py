@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from mftorch.models.ensemble import MEMBERS, Ensemble
-from mftorch.models.gp import GaussianProcess
-from mftorch.models.gp_prior import DEFAULT_PRIOR, Prior
+from mftorch.models.gps.prior import DEFAULT_PRIOR, Prior
+from mftorch.models.gps.regression import GaussianProcess
 
 _BLOCKS, _LONGEST_BLOCK = 25, 50  # neighbouring steps are alike, so they are left out together
 _FEW_OUTPUTS = 8  # more Gaussian processes than this are too slow to play in

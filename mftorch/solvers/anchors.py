@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from mftorch.data.layout import Layout
-from mftorch.models.outcomes import can_model
-from mftorch.models.q_function import Design
+from mftorch.models.gps.outcomes import can_model
+from mftorch.models.q.q_function import Design
 from mftorch.solvers.iteration import Backup
 
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from mftorch.estimators.returns import value_bounds
-from mftorch.models.q_function import ActionValues
+from mftorch.models.q.q_function import ActionValues
 from mftorch.solvers.iteration import Iteration
 from mftorch.solvers.solver import Owner
 from mftorch.tasks.system import ENDLESS

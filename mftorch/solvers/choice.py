@@ -9,7 +9,7 @@ from typing import NamedTuple
 import torch
 
 from mftorch.errors import InputError
-from mftorch.models.network import Network
+from mftorch.models.q.network import Network
 from mftorch.models.scaling import Scaling
 from mftorch.solvers.fitted import FittedQ
 from mftorch.solvers.grid import GridSolver

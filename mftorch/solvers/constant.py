@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from mftorch.models.q_function import ActionValues
+from mftorch.models.q.q_function import ActionValues
 from mftorch.tasks.domain import Domain
 from mftorch.worlds.rollouts import scores
 from mftorch.worlds.world import World

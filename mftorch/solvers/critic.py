@@ -8,9 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from mftorch.models.actor import Critic, NetworkActor, triangle
 from mftorch.models.adam import Adam
-from mftorch.models.layers import Layers, Scale
+from mftorch.models.q.actor import Critic, NetworkActor, triangle
+from mftorch.models.q.layers import Layers, Scale
 from mftorch.solvers.playing import Playing
 
 _STEPS, _MINIBATCH, _RATE = 600, 256, 4e-3

@@ -10,7 +10,7 @@ from torch import Tensor
 from mftorch.data.samples import Samples
 from mftorch.errors import NumericalError
 from mftorch.estimators.returns import iterations_for
-from mftorch.models.q_function import ActionValues, Design
+from mftorch.models.q.q_function import ActionValues, Design
 from mftorch.solvers.bellman import EPSILON_SOFT, PESSIMISTIC, PLAIN, PREFERRED, Bellman
 from mftorch.solvers.iteration import Iteration, thinned
 from mftorch.solvers.model_rollouts import PolicySelection

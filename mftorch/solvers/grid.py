@@ -12,7 +12,7 @@ from scipy.sparse import csr_array
 
 from mftorch.data.time_series import SEASONS
 from mftorch.errors import InputError
-from mftorch.models.grid import Grid, GridValues
+from mftorch.models.q.grid import Grid, GridValues
 from mftorch.solvers.solver import Problem, Solver
 from mftorch.tasks.domain import legal_or_all
 from mftorch.tasks.logs import LogsTask

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from mftorch.data.samples import Samples
 from mftorch.errors import NumericalError
-from mftorch.models.q_function import ActionValues, Design, QFunction
+from mftorch.models.q.q_function import ActionValues, Design, QFunction
 from mftorch.tasks.domain import legal_or_all
 
 Backup = Callable[[Tensor], Tensor]  # (M, A) values of the design's queries to (N,) targets

@@ -4,8 +4,8 @@ import numpy as np
 import torch
 
 from mftorch.data.samples import Samples
-from mftorch.models.mapped import MappedActor, MappedValues, StateMap
-from mftorch.models.q_function import ActionValues, Design
+from mftorch.models.q.mapped import MappedActor, MappedValues, StateMap
+from mftorch.models.q.q_function import ActionValues, Design
 from mftorch.solvers.anchors import states_around
 from mftorch.solvers.solver import Owner, Trained
 from mftorch.tasks.task import Task

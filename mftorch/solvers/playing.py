@@ -15,7 +15,7 @@ from mftorch.data.samples import Samples
 from mftorch.errors import NumericalError
 from mftorch.models.adam import Adam
 from mftorch.models.devices import training
-from mftorch.models.layers import Inputs, Layers, Scale
+from mftorch.models.q.layers import Inputs, Layers, Scale
 from mftorch.solvers.schedule import Schedule
 from mftorch.solvers.solver import Owner, Problem, Solver, Trained
 from mftorch.tasks.domain import Domain

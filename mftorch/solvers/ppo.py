@@ -9,8 +9,8 @@ from torch import Tensor, nn
 
 from mftorch.data.samples import Samples
 from mftorch.estimators.returns import accumulate
-from mftorch.models.actor import NetworkActor
 from mftorch.models.adam import Adam
+from mftorch.models.q.actor import NetworkActor
 from mftorch.solvers.critic import with_critic
 from mftorch.solvers.playing import Playing
 from mftorch.solvers.solver import Problem

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from mftorch.data.samples import Samples
 from mftorch.estimators.returns import accumulate, following
 from mftorch.models.adam import Adam
-from mftorch.models.q_network import ENLARGED, QNetwork, duelling, narrowed
+from mftorch.models.q.q_network import ENLARGED, QNetwork, duelling, narrowed
 from mftorch.solvers.playing import Playing
 from mftorch.solvers.solver import Problem
 from mftorch.tasks.domain import legal_or_all

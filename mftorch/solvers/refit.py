@@ -11,9 +11,9 @@ from torch import Tensor, nn
 from mftorch.data.samples import Samples
 from mftorch.estimators.cross_validation import CrossValidatedRidge
 from mftorch.estimators.shrinkage import ridge
-from mftorch.models.features import Features
-from mftorch.models.losses import WorkingTargets
-from mftorch.models.residual import CorrectedActor, CorrectedValues, Residual
+from mftorch.models.q.features import Features
+from mftorch.models.q.losses import WorkingTargets
+from mftorch.models.q.residual import CorrectedActor, CorrectedValues, Residual
 from mftorch.solvers.solver import Owner, Trained
 from mftorch.tasks.domain import Domain
 

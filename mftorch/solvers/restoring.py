@@ -9,17 +9,17 @@ from torch import nn
 from mftorch.data.labels import Labels
 from mftorch.data.layout import Layout
 from mftorch.errors import InputError
-from mftorch.models.actor import Critic, NetworkActor
 from mftorch.models.devices import training
-from mftorch.models.features import Features
-from mftorch.models.grid import Grid, GridValues
-from mftorch.models.layers import Inputs, Layers, Scale
-from mftorch.models.mapped import MappedActor, MappedValues, StateMap
-from mftorch.models.network import Network
-from mftorch.models.q_function import QFunction
-from mftorch.models.q_network import QNetwork
-from mftorch.models.residual import CorrectedActor, CorrectedValues, Residual
-from mftorch.models.table import CountedValues
+from mftorch.models.q.actor import Critic, NetworkActor
+from mftorch.models.q.features import Features
+from mftorch.models.q.grid import Grid, GridValues
+from mftorch.models.q.layers import Inputs, Layers, Scale
+from mftorch.models.q.mapped import MappedActor, MappedValues, StateMap
+from mftorch.models.q.network import Network
+from mftorch.models.q.q_function import QFunction
+from mftorch.models.q.q_network import QNetwork
+from mftorch.models.q.residual import CorrectedActor, CorrectedValues, Residual
+from mftorch.models.q.table import CountedValues
 from mftorch.solvers.constant import ConstantValues
 from mftorch.solvers.loop_policy import LoopPolicy
 from mftorch.solvers.solver import Trained

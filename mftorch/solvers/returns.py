@@ -9,7 +9,7 @@ from torch import Tensor
 
 from mftorch.data.samples import Samples
 from mftorch.estimators.returns import advantages, following, lambda_returns, traces, value_bounds
-from mftorch.models.q_function import ActionValues
+from mftorch.models.q.q_function import ActionValues
 from mftorch.settings import LearnerSettings, MCSettings
 from mftorch.solvers.fitted import FittedQ
 from mftorch.solvers.iteration import Iteration

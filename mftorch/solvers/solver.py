@@ -11,8 +11,8 @@ from torch import Tensor
 
 from mftorch.data.cache import Cache
 from mftorch.data.samples import Samples
-from mftorch.models.gp_prior import Prior
-from mftorch.models.q_function import QFunction
+from mftorch.models.gps.prior import Prior
+from mftorch.models.q.q_function import QFunction
 from mftorch.settings import LearnerSettings
 from mftorch.solvers.constant import at_least_constant
 from mftorch.solvers.model_rollouts import PolicySelection

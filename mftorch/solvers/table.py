@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from mftorch.models.network import Auto
-from mftorch.models.q_function import ActionValues
-from mftorch.models.table import Table
+from mftorch.models.q.network import Auto
+from mftorch.models.q.q_function import ActionValues
+from mftorch.models.q.table import Table
 from mftorch.solvers.choice import Choice, Cost, affordable
 from mftorch.solvers.solver import Owner, Problem, Solver
 

@@ -12,10 +12,10 @@ import torch
 from torch import Tensor, nn
 
 from mftorch.data.samples import Samples
-from mftorch.models.actor import NetworkActor
 from mftorch.models.adam import Adam
 from mftorch.models.devices import training
-from mftorch.models.layers import Layers, Scale
+from mftorch.models.q.actor import NetworkActor
+from mftorch.models.q.layers import Layers, Scale
 from mftorch.solvers.critic import regress, state_value, with_critic
 from mftorch.solvers.playing import Playing
 from mftorch.solvers.solver import Problem, Trained

@@ -10,7 +10,7 @@ from mftorch.errors import InputError
 from mftorch.estimators import control_variates as cv
 from mftorch.estimators.exchangeability import typical_gaps
 from mftorch.estimators.screening import contradictions
-from mftorch.models.outcomes import can_compare, screened_steps
+from mftorch.models.gps.outcomes import can_compare, screened_steps
 from mftorch.settings import MFMCSettings
 from mftorch.solvers.refit import action_values, step_values
 from mftorch.solvers.solver import Owner, Problem, Solver, Trained

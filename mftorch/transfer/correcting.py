@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from mftorch.data.samples import Samples
-from mftorch.models.calibration import Calibration
-from mftorch.models.outcomes import can_compare
+from mftorch.models.gps.calibration import Calibration
+from mftorch.models.gps.outcomes import can_compare
 from mftorch.models.scaling import Scaling
 from mftorch.models.uncertain import Luck
 from mftorch.solvers.model_rollouts import mixture

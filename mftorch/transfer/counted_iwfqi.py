@@ -11,9 +11,9 @@ import numpy as np
 from mftorch.data.samples import Samples
 from mftorch.estimators.shrinkage import TINY
 from mftorch.estimators.weights import effective_sample_size
-from mftorch.models.moves import Witness, entries
-from mftorch.models.posterior import Posterior
-from mftorch.models.solution import Solution
+from mftorch.models.counts.moves import Witness, entries
+from mftorch.models.counts.posterior import Posterior
+from mftorch.models.counts.solution import Solution
 from mftorch.settings import IWFQISettings
 from mftorch.solvers.solver import Owner
 from mftorch.tasks.deadline import Deadline, find_deadline

@@ -12,8 +12,8 @@ import numpy as np
 from mftorch.data.samples import Samples
 from mftorch.estimators import control_variates as cv
 from mftorch.estimators.shrinkage import TINY
-from mftorch.models.posterior import Posterior
-from mftorch.models.solution import Solution
+from mftorch.models.counts.posterior import Posterior
+from mftorch.models.counts.solution import Solution
 from mftorch.settings import MFMCSettings
 from mftorch.solvers.solver import Owner
 from mftorch.transfer.counting import Counter

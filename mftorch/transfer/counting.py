@@ -15,11 +15,11 @@ from mftorch.data.samples import Samples
 from mftorch.data.tally import Tally
 from mftorch.errors import InputError, NumericalError
 from mftorch.estimators.counted_agreement import with_cheap_tails
-from mftorch.models.moves import Witness
-from mftorch.models.payments import Trends
-from mftorch.models.posterior import Posterior, Rules
-from mftorch.models.solution import Solution
-from mftorch.models.table import CountedValues
+from mftorch.models.counts.moves import Witness
+from mftorch.models.counts.payments import Trends
+from mftorch.models.counts.posterior import Posterior, Rules
+from mftorch.models.counts.solution import Solution
+from mftorch.models.q.table import CountedValues
 from mftorch.settings import MFMCSettings
 from mftorch.solvers.solver import Owner, Problem, Solver
 from mftorch.solvers.table import CountedProblem

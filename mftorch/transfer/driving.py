@@ -7,7 +7,7 @@ import numpy as np
 from mftorch.data.samples import Samples
 from mftorch.errors import InputError
 from mftorch.estimators.weights import effective_sample_size
-from mftorch.models.network import Auto
+from mftorch.models.q.network import Auto
 from mftorch.solvers.choice import Choice, Cost, choose
 from mftorch.solvers.grid import GridSolver, grid_sizes
 from mftorch.solvers.model_rollouts import compared_actions, with_each_action

@@ -14,7 +14,7 @@ import numpy as np
 from mftorch.data.samples import Samples
 from mftorch.errors import InputError
 from mftorch.estimators.intervals import Interval
-from mftorch.models.network import Network
+from mftorch.models.q.network import Network
 from mftorch.solvers.choice import SOLVERS, Choice, choose
 from mftorch.solvers.correcting_ppo import CorrectingPPO
 from mftorch.solvers.departure import Shares, Trials

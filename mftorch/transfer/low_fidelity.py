@@ -11,7 +11,7 @@ import numpy as np
 from mftorch.data.samples import Samples
 from mftorch.errors import MftorchWarning
 from mftorch.models.emulator import Emulator, can_emulate
-from mftorch.models.outcomes import StepSpace, TargetModel
+from mftorch.models.gps.outcomes import StepSpace, TargetModel
 from mftorch.models.rare_events import marking_rare_events
 from mftorch.models.termination import Termination
 from mftorch.solvers.choice import Cost

@@ -6,7 +6,7 @@ import numpy as np
 
 from mftorch.data.samples import Samples
 from mftorch.models.emulator import JITTER, Emulator, Evidence, can_emulate
-from mftorch.models.outcomes import StepSpace, TargetModel
+from mftorch.models.gps.outcomes import StepSpace, TargetModel
 from mftorch.models.termination import Termination
 from mftorch.settings import FQISettings
 from mftorch.solvers.model_rollouts import PolicySelection, compared_actions, jittered, mixture, walks, with_each_action

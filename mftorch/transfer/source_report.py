@@ -6,9 +6,9 @@ import numpy as np
 
 from mftorch.data.samples import Samples
 from mftorch.estimators.weights import effective_sample_size
-from mftorch.models.gp import GaussianProcess
-from mftorch.models.outcomes import Forecast, TargetModel
-from mftorch.models.source_models import Source
+from mftorch.models.gps.outcomes import Forecast, TargetModel
+from mftorch.models.gps.regression import GaussianProcess
+from mftorch.models.gps.source_models import Source
 from mftorch.solvers.solver import Metrics
 
 _DOTS = 1200

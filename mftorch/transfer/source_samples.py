@@ -12,7 +12,7 @@ import torch
 
 from mftorch.data.cache import Arrays
 from mftorch.data.samples import Samples
-from mftorch.models.network import Network
+from mftorch.models.q.network import Network
 from mftorch.settings import FQISettings
 from mftorch.solvers.bellman import greedy_targets, latest_values
 from mftorch.solvers.fitted import FittedQ

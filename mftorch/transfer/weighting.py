@@ -10,8 +10,8 @@ from mftorch.data.samples import Samples
 from mftorch.errors import NumericalError
 from mftorch.estimators.weights import Belief, count_weights, sure_shift
 from mftorch.models.emulator import Emulator
-from mftorch.models.outcomes import Forecast, TargetModel, can_compare, ordinary_steps
-from mftorch.models.source_models import Source, SourceModels
+from mftorch.models.gps.outcomes import Forecast, TargetModel, can_compare, ordinary_steps
+from mftorch.models.gps.source_models import Source, SourceModels
 from mftorch.settings import IWFQISettings, MFMCSettings
 from mftorch.solvers.solver import Owner, Problem, Solver
 from mftorch.tasks.deadline import Deadline, find_deadline

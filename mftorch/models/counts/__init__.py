@@ -1,0 +1,1 @@
+"""Bayesian models of tasks with discrete states."""

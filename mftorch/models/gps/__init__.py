@@ -1,0 +1,1 @@
+"""Gaussian processes, and the models of steps that are made of them."""

@@ -1,0 +1,1 @@
+"""Q-functions and actors: networks, tables and trees."""
