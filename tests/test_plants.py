@@ -2,7 +2,7 @@
 
 import warnings
 from collections import deque
-from types import SimpleNamespace
+from unittest.mock import Mock
 
 import gymnasium as gym
 import numpy as np
@@ -13,6 +13,7 @@ import mftorch
 from mftorch.data.samples import Samples
 from mftorch.estimators.bayesian_linear import posterior
 from mftorch.estimators.memory import memory_length
+from mftorch.models.q.actor import Actor
 from mftorch.solvers.departure import Shares, Trials
 from mftorch.solvers.loop_policy import LoopPolicy
 from mftorch.solvers.operating import Operating
@@ -251,7 +252,7 @@ def test_a_departure_too_bold_to_learn_by_is_tried_in_a_smaller_dose(monkeypatch
     worlds, controller = learner.transfer.worlds, learner.values
     trials = Trials(worlds.futures(rng), controller, 20, worlds.margin, rng)
     monkeypatch.setattr(trials, "tolerable", lambda outcome, loss=0.0: loss > 0.1 or trials.lead(outcome).estimate < 1)
-    more = SimpleNamespace(best=lambda views: np.full((len(views), 1), 0.5))  # the controller pumps too little
+    more = Mock(Actor, best=lambda views: np.full((len(views), 1), 0.5))  # the controller pumps too little
     bold = LoopPolicy(controller.loop, np.array([0.3]), more)
     policy, lead, collecting = trials.departed(bold, None, Shares(at_all=0.5, in_use=0.0), crossing=False)
     assert policy.share == lead.estimate == 0 and 0 < collecting.share < 0.25

@@ -32,7 +32,7 @@ from mftorch.solvers.loop_policy import LoopPolicy
 from mftorch.solvers.operating import Operating
 from mftorch.solvers.policies import epsilon_greedy
 from mftorch.solvers.progress import Progress
-from mftorch.solvers.restoring import restore_policy
+from mftorch.solvers.restoring import restore_task_policy
 from mftorch.solvers.solver import Metrics, Trained
 from mftorch.tasks.budget import Budget, Ledger
 from mftorch.tasks.continuous import ContinuousActions
@@ -103,8 +103,8 @@ class Learner(ABC):
         self.experience = Experience(len(task.layout), task.actions)
         self.experience.extend(task.target)
         self.ledger = Ledger()
-        self.values: Trained | None = None  # the policy: action values or, for continuous actions, an actor
-        self.behaviour_policy: Trained | None = None  # to collect by, such as optimistic values; None is the policy
+        self.values: Trained | LoopPolicy | None = None  # the policy
+        self.behaviour_policy: Trained | LoopPolicy | None = None  # to collect by; None is the policy itself
         self.cache = NO_CACHE  # a sweep's runs share source samples and source models through it
         self.conceal: Callable[[str], str] = str  # takes passwords out of the options that are written to files
         self.lacks_task = False  # it was loaded without the cheap data that it learned from
@@ -115,7 +115,7 @@ class Learner(ABC):
         self.history: list[dict[str, float]] = []  # the scalar metrics of every round
 
     @abstractmethod
-    def update(self, rng: np.random.Generator) -> Trained:
+    def update(self, rng: np.random.Generator) -> Trained | LoopPolicy:
         """Fit action values to everything held. Entries added to `self.metrics` are logged."""
 
     def prepare(self) -> None:
@@ -257,7 +257,7 @@ class Learner(ABC):
             raise InputError(f"There are {len(states)} observations but {len(taken)} actions.")
         values = (
             policy.values(states, taken)
-            if codec.continuous
+            if codec.continuous and not isinstance(policy, ActionValues)
             else self.domain.legal_values(states, policy)[range(len(taken)), taken]
         )
         return values[0] if alone else values
@@ -319,8 +319,8 @@ class Learner(ABC):
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Take back what `state_dict` gave. Arrays come back as tensors."""
 
-    def restore_values(self, state: dict[str, Any]) -> Trained:
-        return restore_policy(state, self.task.layout, self.task, self.q, self.device)
+    def restore_values(self, state: dict[str, Any]) -> Trained | LoopPolicy:
+        return restore_task_policy(state, self.task, self.q, self.device)
 
     def notice_deadline(self) -> None:
         """Look for a column that tells when episodes are cut."""
@@ -436,7 +436,7 @@ class Learner(ABC):
             raise InputError(f"{method}() needs a high-fidelity environment, and this task has none. Logs need fit().")
         return self.task.high
 
-    def trained(self) -> Trained:
+    def trained(self) -> Trained | LoopPolicy:
         if self.values is None:
             raise InputError("The learner has not been trained. Call learn() or fit() first.")
         return self.values

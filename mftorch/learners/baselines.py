@@ -10,6 +10,7 @@ from mftorch.data.samples import Samples
 from mftorch.errors import InputError
 from mftorch.learners.base import Learner
 from mftorch.learners.composed import Composed
+from mftorch.models.q.actor import Actor
 from mftorch.settings import BaselineSettings
 from mftorch.solvers.anchors import imitating
 from mftorch.solvers.bellman import OneStep
@@ -35,7 +36,7 @@ class ControllerOnly(Learner):
     name = "controller"
     takes_continuous_actions = takes_loops = True
 
-    def update(self, rng: np.random.Generator) -> Trained:
+    def update(self, rng: np.random.Generator) -> LoopPolicy:
         if (loop := self.task.loop) is None or not loop.controlled:
             raise InputError("The task has no controller.")
         return LoopPolicy(loop, np.zeros(loop.size))
@@ -53,7 +54,7 @@ class CheapOnly(Composed):
     counter_class = None
     starts_from_cheap_data = True
 
-    def update(self, rng: np.random.Generator) -> Trained:
+    def update(self, rng: np.random.Generator) -> Trained | LoopPolicy:
         if self.task.equations or self.task.loop:
             return super().update(rng)
         transfer = self.transfer
@@ -124,7 +125,7 @@ class FineTuned(CheapOnly):
 
     def adapted(self, pretrained: Trained, cheap: Unweighted, rng: np.random.Generator) -> Trained:
         target, size, states = self.cheap_target, len(self.target), cheap.samples(rng).states
-        if self.task.actions.continuous:
+        if isinstance(pretrained, Actor):
             return self.continued(pretrained, target, states, rng)
         fitted, states = FittedQ(self, self.solver.domain, 0), rng.choice(states, _REHEARSED_STATES)
         anchors = imitating(states, pretrained(states), self.device)

@@ -17,6 +17,7 @@ from mftorch.models.gps.outcomes import can_compare
 from mftorch.solvers.choice import SOLVERS, Choice, choose
 from mftorch.solvers.grid import GridSolver
 from mftorch.solvers.lifting import lifted
+from mftorch.solvers.loop_policy import LoopPolicy
 from mftorch.solvers.playing import Playing
 from mftorch.solvers.refit import MOST_ROWS, Refit
 from mftorch.solvers.restoring import restore_policy
@@ -66,7 +67,7 @@ class Composed(Learner):
         """Whose steps drive the task's equations, or teach the model of its plant, if it has either."""
         return Lending()
 
-    def update(self, rng: np.random.Generator) -> Trained:
+    def update(self, rng: np.random.Generator) -> Trained | LoopPolicy:
         promotion = Promotion(self)
         if isinstance(self.transfer, Looping):
             return self.in_loop(self.transfer, promotion, rng)
@@ -77,10 +78,11 @@ class Composed(Learner):
         policy = self.refitted(policy, problem, rng) if problem.uncorrected or self.mapped else policy
         return self.promoted(policy, promotion, problem, rng)
 
-    def in_loop(self, transfer: Looping, promotion: Promotion, rng: np.random.Generator) -> Trained:
+    def in_loop(self, transfer: Looping, promotion: Promotion, rng: np.random.Generator) -> LoopPolicy:
         """The update of a task with a controller, limits or a history."""
         self._refuse_unused_hooks()
-        policy, self.behaviour_policy, promise = transfer.improved(self.target, self.values, rng)
+        earlier = self.values if isinstance(self.values, LoopPolicy) else None
+        policy, self.behaviour_policy, promise = transfer.improved(self.target, earlier, rng)
         if promise is not None:
             promotion.note(Score.of(promise), len(self.history), transfer.worlds.horizon)
         return policy
@@ -90,9 +92,10 @@ class Composed(Learner):
             return super().collector()
         if self.lacks_task:
             raise InputError("Exploring needs the cheap data, which a checkpoint does not hold. Use load(path, task).")
-        assert isinstance(self.transfer, Looping)
         self.prepare()
-        return self.transfer.collector(self.behaviour_policy or self.trained(), real)
+        policy = self.behaviour_policy or self.trained()
+        assert isinstance(self.transfer, Looping) and isinstance(policy, LoopPolicy)
+        return self.transfer.collector(policy, real)
 
     def promoted(self, policy: Trained, promotion: Promotion, problem: Problem, rng: np.random.Generator) -> Trained:
         """The new policy or an earlier one, where there is a world to judge them in and a real system to try them."""
@@ -121,7 +124,7 @@ class Composed(Learner):
         if not len(target := self.target[-MOST_ROWS:]):
             return policy
         episodes = real_episodes(target, self.domain, self.settings, self.solver.backup_epsilon, self.device, rng)
-        refit = Refit(policy, target, self.domain, self, problem.noise(self.solver.policy), True, rng)
+        refit = Refit(policy, target, self.domain, self, problem.noise(self.solver.latest), True, rng)
         for _ in range(REFITS):
             policy = refit.fit(refit.working(episodes.returns(policy).values))
         return policy
@@ -170,7 +173,7 @@ class Composed(Learner):
     def low_policy(self) -> tuple[Trained, Domain] | None:
         """A policy for the simulator's own states, and their domain."""
         policy = self.solver.policy if self.mapped else getattr(self.transfer, "low_values", None)
-        return policy and (policy, self.low_domain)
+        return None if policy is None else (policy, self.low_domain)
 
     @property
     def mapped(self) -> bool:

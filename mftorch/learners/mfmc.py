@@ -19,6 +19,7 @@ from mftorch.learners.mc import MC
 from mftorch.learners.promotion import Promotion
 from mftorch.models.scaling import Scaling
 from mftorch.settings import MFMCSettings
+from mftorch.solvers.loop_policy import LoopPolicy
 from mftorch.solvers.refit import MOST_ROWS, Refit
 from mftorch.solvers.returns import Episodes, Returns, real_episodes
 from mftorch.solvers.solver import Solver, Trained
@@ -37,7 +38,7 @@ class MFMC(MC):
     counter_class = ControlledCounter
     starts_from_cheap_data = takes_prior = True
 
-    def update(self, rng: np.random.Generator) -> Trained:
+    def update(self, rng: np.random.Generator) -> Trained | LoopPolicy:
         if self.task.loop is not None:
             return super().update(rng)
         promotion = Promotion(self)
@@ -52,7 +53,7 @@ class MFMC(MC):
 
     def fit_returns(self, low: Trained, problem: CalibratedProblem, rng: np.random.Generator) -> Trained:
         """Improve the simulator's Q-function, `low`, on the corrected real returns."""
-        target, solved = self.target[-MOST_ROWS:], self.solver.policy
+        target, solved = self.target[-MOST_ROWS:], self.solver.latest
         episodes = real_episodes(target, self.domain, self.settings, self.solver.backup_epsilon, self.device, rng)
         points = Scaling.of(self.task.layout, target.states)(target.states)
         residuals, trust, bias = problem.residuals(solved, points)

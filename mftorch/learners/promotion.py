@@ -58,11 +58,9 @@ class Promotion:
         self.rounds = [index for index, row in enumerate(history) if row.get(SINCE, 0) == learner.experience.start]
         if len(history) - 1 not in self.rounds or (promise := Score.read(history[-1], PROMISE)) is None:
             return
-        if learner.values is not None:
-            self.earlier = {
-                int(history[-1][IN_USE]): learner.values,
-                len(history) - 1: learner.behaviour_policy or learner.values,
-            }
+        used, collecting = learner.values, learner.behaviour_policy or learner.values
+        if isinstance(used, Trained) and isinstance(collecting, Trained):  # a loop keeps its own earlier policy
+            self.earlier = {int(history[-1][IN_USE]): used, len(history) - 1: collecting}
         if len(episodes := _whole(learner.collected, int(history[-1][_LONGEST]))):
             paid = Score.of(learner.task.scores(episodes))
             learner.metrics |= paid.metrics(PAID) | {PROMISED: promise.mean, SURPRISE: surprise(paid, promise)}
@@ -105,6 +103,7 @@ class Promotion:
             if promise.mean - ceiling > ceiling - solver.untrained > 0:
                 learner.progress.say("The model of the simulator promises the impossible, and is not used again.")
                 learner.metrics[INCREDIBLE] = 1.0
+                assert isinstance(learner.values, Trained)
                 return self.chosen(learner.values, solver, world, False, rng)
         best = max(worths, key=lambda index: (worths[index], index), default=number)
         # A model that has not been caught out gets the benefit of the doubt.

@@ -7,7 +7,7 @@ shows what those would have led to (Buesing et al., 2019).
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -17,6 +17,9 @@ from mftorch.data.samples import Samples
 from mftorch.models.neural_linear import LastLayer, NeuralLinear
 from mftorch.models.scaling import Scaling
 from mftorch.models.termination import Termination
+
+if TYPE_CHECKING:
+    from mftorch.tasks.actions import ActionCodec
 
 _PRESENT, _PAST, ACTIONS, PRODUCTS = range(4)
 _MOST_PRODUCTS = 128
@@ -32,7 +35,7 @@ class Regressors:
     The slots hold the last `lags` steps and then moving averages. An episode's first past is all zeros."""
 
     scaling: Scaling
-    actions: Any  # the task's codec
+    actions: "ActionCodec"
     usual: np.ndarray  # the mean coordinates of an action
     lags: int
 
@@ -100,7 +103,7 @@ class PlantModel:
         sources: Sequence[Samples],
         real: Samples,
         layout: Layout,
-        actions: Any,
+        actions: "ActionCodec",
         lags: int,
         pay: Callable[[Samples], Samples] | None,
         rng: np.random.Generator,

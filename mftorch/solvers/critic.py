@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import torch
@@ -46,7 +45,6 @@ def with_critic(
 
     The advantages get a network of their own, at their own scale, or the far larger values would drown them.
     """
-    q: Any = solver.learner.q
     inputs, size = actor.inputs(states), actor.actions.size
     with torch.no_grad():
         away = solver.tensor(actor.actions.coordinates(actions)).float() - actor.of_tensor(states)
@@ -57,6 +55,6 @@ def with_critic(
     def error(rows: Tensor) -> Tensor:
         outputs = network(inputs[rows])
         loss = (away[rows, :, None] * triangle(outputs, size)).sum(1).square().sum(1)
-        return q.loss((outputs[:, 0] - loss)[:, None], wanted[rows, None]).mean()
+        return solver.q.loss((outputs[:, 0] - loss)[:, None], wanted[rows, None]).mean()
 
     return replace(actor, critic=Critic(*value, regress(network, error, len(inputs)), unit))

@@ -4,6 +4,7 @@ import numpy as np
 import torch
 
 from mftorch.data.samples import Samples
+from mftorch.models.q.actor import Actor
 from mftorch.models.q.mapped import MappedActor, MappedValues, StateMap
 from mftorch.models.q.q_function import ActionValues, Design
 from mftorch.solvers.anchors import states_around
@@ -20,7 +21,7 @@ def lifted(low: Trained, learner: Owner, target: Samples, rng: np.random.Generat
     task = learner.task
     layout = task.simulators[0].observations.layout
     mapping = StateMap(layout, task.low_states, linear_map(task, target.states))
-    if task.actions.continuous:
+    if isinstance(low, Actor):
         return MappedActor(low, mapping)
     values = MappedValues(low, mapping)
     return values if mapping.matrix is not None or not len(target) else _imitated(values, learner, target, rng)

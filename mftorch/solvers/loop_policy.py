@@ -8,6 +8,8 @@ from scipy.special import ndtri
 
 from mftorch.data.arrays import beside, namespace
 from mftorch.errors import InputError
+from mftorch.models.q.actor import Actor
+from mftorch.models.q.q_function import ActionValues
 from mftorch.tasks.loop import Loop
 
 _FADING = 0.25  # of a column's range in training: so far beyond it, nothing is left of the correction
@@ -25,7 +27,7 @@ class LoopPolicy:
 
     loop: Loop
     unit: np.ndarray
-    base: Any = None
+    base: ActionValues | Actor | None = None
     share: float = 1.0
     margin: float = 0.0
     box: np.ndarray | None = None  # (2, V)
@@ -40,8 +42,8 @@ class LoopPolicy:
         """(N, K) continuous actions, for an array or a tensor."""
         loop, middle = self.loop, beside(views, (self.loop.low + self.loop.high) / 2)
         values = loop.own(views) if loop.controlled else middle + 0 * views[:, :1]
-        if self.base is not None and self.share:
-            best = self.base.best(views) if namespace(views) is np else self.base.of_tensor(views).double()
+        if isinstance(actor := self.base, Actor) and self.share:
+            best = actor.best(views) if namespace(views) is np else actor.of_tensor(views).double()
             away = loop.corrections(best, self.unit) if loop.controlled else beside(views, loop.actions.reach) * best
             values = values + self.share * self._covered(views) * away
         return loop.bounded(values, views)
@@ -74,7 +76,7 @@ class LoopPolicy:
 
     def values(self, states: np.ndarray, actions: np.ndarray) -> np.ndarray:
         """(N,) the solver's value of each continuous action."""
-        if self.base is None:
+        if not isinstance(self.base, Actor):
             raise InputError("So far the policy is the controller alone, which has no action values.")
         views = self.views(states, live=False)
         if self.loop.controlled:

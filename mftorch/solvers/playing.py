@@ -16,6 +16,7 @@ from mftorch.errors import NumericalError
 from mftorch.models.adam import Adam
 from mftorch.models.devices import training
 from mftorch.models.q.layers import Inputs, Layers, Scale
+from mftorch.models.q.network import Network
 from mftorch.solvers.schedule import Schedule
 from mftorch.solvers.solver import Owner, Problem, Solver, Trained
 from mftorch.tasks.domain import Domain
@@ -50,6 +51,8 @@ class Playing(Solver):
 
     def __init__(self, learner: Owner, domain: Domain, steps: int, adaptive: bool = False):
         super().__init__(learner, domain, steps, adaptive)
+        assert isinstance(learner.q, Network)
+        self.q = learner.q
         self.device, self.inputs, self.scale = learner.device, Inputs(domain.layout, learner.device), Scale()
         self.cover_steps = min(self.cover_steps, max(steps // 8, 50))
         self.schedule: Schedule | None = None  # of the solve under way
@@ -59,7 +62,7 @@ class Playing(Solver):
         self.untrained = 0.0  # the first solve's worst score
         self.restarted = False  # the networks have been made again
         with training(learner.seed, self.device):
-            self.networks: dict[str, Any] = self.build()
+            self.networks = self.build()
 
     @abstractmethod
     def build(self) -> dict[str, nn.Module | Adam]:
@@ -151,7 +154,7 @@ class Playing(Solver):
         if problem.world is None or math.isinf(bias):
             return False
         steps, seed = _RUN_OFF_SHARE * min(self.steps, self.later_steps), int(rng.integers(2**62))
-        own, other = (self.score(problem.world, one, steps, seed)[0].mean() for one in (self.policy, policy))
+        own, other = (self.score(problem.world, one, steps, seed)[0].mean() for one in (self.latest, policy))
         reach = {"mean": 1.0, "discounted": 1 / (1.0001 - self.domain.gamma)}.get(self.domain.task.score, math.inf)
         return bool(own - other > 2 * bias * min(self.length, reach))  # the world may misjudge both
 
@@ -165,8 +168,7 @@ class Playing(Solver):
         return min(self.rows, max(64, _MOST_NUMBERS // self.inputs.width))
 
     def layers(self, outputs: int, kind: str) -> Layers:
-        q: Any = self.learner.q
-        return q.layers(self.inputs.width, outputs, kind).to(self.device)
+        return self.q.layers(self.inputs.width, outputs, kind).to(self.device)
 
     def tensor(self, values: np.ndarray) -> Tensor:
         return torch.as_tensor(values, device=self.device)

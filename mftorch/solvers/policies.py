@@ -1,13 +1,12 @@
 """Action probabilities from action values. An illegal action has the value minus infinity."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from mftorch.tasks.domain import Domain
+from mftorch.tasks.domain import Domain, Values
 from mftorch.tasks.system import Policy
 
 _LOOSENESS = 0.2
@@ -20,11 +19,10 @@ def epsilon_greedy(values: Tensor, epsilon: float) -> Tensor:
     return epsilon * legal / legal.sum(1, keepdim=True) + (1 - epsilon) * best / best.sum(1, keepdim=True)
 
 
-def loosely(domain: Domain, policy: Any) -> Policy:
+def loosely(domain: Domain, policy: Values) -> Policy:
     """The behaviour with which to look around in a simulator, for action values or an actor."""
-    actions: Any = domain.actions
-    if actions.continuous:
-        return lambda states: actions.around(policy(states), _LOOSENESS)
+    if domain.actions.continuous:
+        return lambda states: domain.actions.box.around(policy(states), _LOOSENESS)
     return loosely_greedy(lambda states: domain.modelled_values(states, policy))
 
 

@@ -1,7 +1,6 @@
 """Proximal policy optimisation (Schulman et al., 2017), for continuous actions in a world that is cheap to step."""
 
 from copy import copy
-from typing import Any
 
 import numpy as np
 import torch
@@ -13,7 +12,7 @@ from mftorch.models.adam import Adam
 from mftorch.models.q.actor import NetworkActor
 from mftorch.solvers.critic import with_critic
 from mftorch.solvers.playing import Playing
-from mftorch.solvers.solver import Problem
+from mftorch.solvers.solver import Problem, Trained
 from mftorch.worlds.rollouts import Lanes
 
 _RATE, _TRACE, _CLIP = 1e-3, 0.95, 0.2
@@ -33,7 +32,7 @@ class PPO(Playing):
     twins, restart_loss = 2, 0.6
 
     def build(self) -> dict[str, nn.Module | Adam]:
-        self.actions: Any = self.domain.actions
+        self.actions = self.domain.actions.box
         self.mean, self.value = self.layers(self.actions.size, "smooth"), self.layers(1, "smooth")
         self.first_noise = noise = np.clip(_WIDE_DIMENSIONS / self.actions.size, _LEAST_FIRST_NOISE, 1)
         self.log_noise = nn.Parameter(self.tensor(np.full(self.actions.size, np.log(noise), np.float32)))
@@ -64,7 +63,6 @@ class PPO(Playing):
 
     def train(self, rollout: Samples, problem: Problem, rate: float, rng: np.random.Generator) -> Tensor:
         assert rollout.behaviour is not None
-        q: Any = self.learner.q
         inputs, drawn = self.inputs(rollout.states), self.tensor(rollout.behaviour).float()
         with torch.no_grad():
             before = self._log_density(self.mean(inputs), drawn)
@@ -73,7 +71,7 @@ class PPO(Playing):
                 inputs = self.inputs(rollout.states)
             values, discounts = self.scale(self.value(inputs))[:, 0], self.domain.discounts(rollout)
             errors = self._one_step(rollout) - values
-            shift = self.scale.centre(q.typical(errors, self.scale.spread), self.tensor(discounts))
+            shift = self.scale.centre(self.q.typical(errors, self.scale.spread), self.tensor(discounts))
             values, errors = values + shift, errors - shift * self.tensor(1 - discounts)
             advantages = accumulate(errors, self.tensor(discounts * _TRACE * ~rollout.last))
             self.scale.follow(targets := values + advantages, self.value.top)
@@ -88,7 +86,7 @@ class PPO(Playing):
         for states, taken, old, lead, wanted in batches:
             ratio = (self._log_density(self.mean(states), taken) - old).clamp(max=10).exp()
             gain = torch.minimum(ratio * lead, ratio.clamp(1 - _CLIP, 1 + _CLIP) * lead).mean()
-            loss = q.loss(self.value(states), wanted).mean()
+            loss = self.q.loss(self.value(states), wanted).mean()
             self.adam.minimise(loss / 2 - gain, rate * _RATE)
         self.value.eval()
         self.inputs.see(rollout.states)
@@ -98,9 +96,9 @@ class PPO(Playing):
     def snapshot(self) -> NetworkActor:
         return NetworkActor(self.actions, self.frozen_inputs(), self.mean.frozen())
 
-    def finish(self, policy: NetworkActor, problem: Problem, rng: np.random.Generator) -> NetworkActor:
+    def finish(self, policy: Trained, problem: Problem, rng: np.random.Generator) -> NetworkActor:
         """Fit its action values to steps that now and then go astray, and to the problem's weighted samples."""
-        assert problem.world is not None
+        assert problem.world is not None and isinstance(policy, NetworkActor)
 
         def act(states: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             near = policy.best(states) + self.spread * rng.standard_normal((len(states), self.actions.size))

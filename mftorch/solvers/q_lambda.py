@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from copy import copy
-from typing import Any
 
 import numpy as np
 import torch
@@ -81,11 +80,10 @@ class QLambda(Playing):
         rollout, greedy = Samples.join([rollout, given]), np.r_[greedy, np.zeros(len(given), bool)]
         inputs, actions = self.inputs(rollout.states), self.tensor(rollout.actions)[:, None]
         barred = self._barred(rollout.states)
-        q: Any = self.learner.q
         with torch.no_grad():
             targets, errors = self._targets(rollout, greedy, inputs, actions, barred)
             # The level of all values moves at once, or the network would spend itself on following it.
-            self.scale.level += float(q.typical(errors, self.scale.spread)) * bool(self.scale.spread)
+            self.scale.level += float(self.q.typical(errors, self.scale.spread)) * bool(self.scale.spread)
             self.scale.follow(targets, self.network.top, self.average.top)
         if not self.scale.spread:  # nothing has paid yet
             return targets.sum()
@@ -93,7 +91,7 @@ class QLambda(Playing):
         self.network.train()
         for states, taken, wanted, *illegal in self.minibatches(columns, _MINIBATCH, _EPOCHS):
             values = duelling(self.network(states))
-            loss = q.loss(values.gather(1, taken), wanted).mean()
+            loss = self.q.loss(values.gather(1, taken), wanted).mean()
             if illegal:  # no target ever reaches these outputs, and none may pass for a state's value
                 best = values.detach().masked_fill(illegal[0], -torch.inf).amax(1, keepdim=True)
                 loss = loss + ((values - best).relu() * illegal[0]).square().mean()

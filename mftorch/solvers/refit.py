@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from mftorch.data.samples import Samples
 from mftorch.estimators.cross_validation import CrossValidatedRidge
 from mftorch.estimators.shrinkage import ridge
+from mftorch.models.q.actor import Actor
 from mftorch.models.q.features import Features
 from mftorch.models.q.losses import WorkingTargets
 from mftorch.models.q.residual import CorrectedActor, CorrectedValues, Residual
@@ -43,7 +44,7 @@ class Refit:
         self._working = loss and WorkingTargets(loss)
         self.base, self.device, self.continuous = base, device, domain.actions.continuous
         self.baseline = action_values(base, samples, domain)
-        if self.continuous:
+        if isinstance(base, Actor):
             (value, best, root), size = base.quadratic(samples.states), samples.actions.shape[1]
             away = domain.actions.coordinates(samples.actions) - best
             self.effects = 2 * np.einsum("nk,nkj,nij->ni", away, root, root)
@@ -98,7 +99,7 @@ class Refit:
         self.errors = errors - self.basis @ level
         return (
             CorrectedActor(self.base, residual, steepness, self.reach)
-            if self.continuous
+            if isinstance(self.base, Actor)
             else CorrectedValues(self.base, residual)
         )
 
@@ -116,7 +117,7 @@ class Refit:
 
 def action_values(policy: Trained, samples: Samples, domain: Domain) -> np.ndarray:
     """(N,) the value of each step's own action."""
-    if domain.actions.continuous:
+    if isinstance(policy, Actor):
         return policy.values(samples.states, samples.actions)
     return policy(samples.states)[range(len(samples)), samples.actions]
 
@@ -124,7 +125,7 @@ def action_values(policy: Trained, samples: Samples, domain: Domain) -> np.ndarr
 def step_values(policy: Trained, samples: Samples, domain: Domain) -> np.ndarray:
     """(N,) each step's reward, plus the discounted value of the best action where it led."""
     after = samples.next_states
-    best = policy.quadratic(after).value if domain.actions.continuous else domain.modelled_values(after, policy).max(1)
+    best = policy.quadratic(after).value if isinstance(policy, Actor) else domain.modelled_values(after, policy).max(1)
     return samples.rewards + domain.discounts(samples) * best
 
 

@@ -10,7 +10,7 @@ from mftorch.data.labels import Labels
 from mftorch.data.layout import Layout
 from mftorch.errors import InputError
 from mftorch.models.devices import training
-from mftorch.models.q.actor import Critic, NetworkActor
+from mftorch.models.q.actor import Actor, Critic, NetworkActor
 from mftorch.models.q.features import Features
 from mftorch.models.q.grid import Grid, GridValues
 from mftorch.models.q.layers import Inputs, Layers, Scale
@@ -27,6 +27,16 @@ from mftorch.tasks.domain import LoopDomain
 from mftorch.tasks.task import Task
 
 
+def restore_task_policy(state: dict[str, Any], task: Task, q: QFunction, device: torch.device) -> Trained | LoopPolicy:
+    """A learner's own policy."""
+    if state.get("kind") != "loop":
+        return restore_policy(state, task.layout, task, q, device)
+    assert task.loop is not None
+    base = state["base"] and restore_policy(state["base"], task.loop.layout, task, q, device)
+    unit, box = np.asarray(state["unit"]), None if state["box"] is None else np.asarray(state["box"])
+    return LoopPolicy(task.loop, unit, base, state["share"], state["margin"], box, state["dither"])
+
+
 def restore_policy(state: dict[str, Any], layout: Layout, task: Task, q: QFunction, device: torch.device) -> Trained:
     """`state` is that of a policy on the states of `layout`."""
     actions = LoopDomain(task).actions if task.loop else task.actions
@@ -40,11 +50,6 @@ def restore_policy(state: dict[str, Any], layout: Layout, task: Task, q: QFuncti
         return CountedValues(Labels(layout), state["counted"].numpy())
     inputs = Inputs(layout, device).load_state_dict(state["inputs"]) if "inputs" in state else Inputs(layout, device)
     match state.get("kind", "mapped" if state.get("mapped") else None):
-        case "loop":
-            assert task.loop is not None
-            base = state["base"] and restore_policy(state["base"], task.loop.layout, task, q, device)
-            unit, box = np.asarray(state["unit"]), None if state["box"] is None else np.asarray(state["box"])
-            return LoopPolicy(task.loop, unit, base, state["share"], state["margin"], box, state["dither"])
         case "constant":
             return ConstantValues(state["scores"].numpy())
         case "grid":
@@ -56,18 +61,18 @@ def restore_policy(state: dict[str, Any], layout: Layout, task: Task, q: QFuncti
             if "value" in state:
                 curvature = layers("curvature", 1 + size * (size + 1) // 2, "smooth")
                 critic = Critic(layers("value", 1, "smooth"), Scale(**state["scale"]), curvature, state["unit"])
-            return NetworkActor(actions, inputs, layers("mean", size, state["body"]), critic)
+            return NetworkActor(actions.box, inputs, layers("mean", size, state["body"]), critic)
         case "corrected":
             base, saved = restore_policy(state["base"], layout, task, q, device), state["residual"]
             features = Features.restore(saved["features"], layout, lambda _: nn.Hardtanh(-3, 3), device)
             residual = Residual(features, saved["weights"].to(device))
-            if actions.continuous:
+            if isinstance(base, Actor):
                 return CorrectedActor(base, residual, state["steepness"], state["reach"])
             return CorrectedValues(base, residual)
         case "mapped":
             mapping = _state_map(state.get("map"), task)
             low = restore_policy(state["low"], mapping.layout, task, q, device)
-            return (MappedActor if actions.continuous else MappedValues)(low, mapping)
+            return MappedActor(low, mapping) if isinstance(low, Actor) else MappedValues(low, mapping)
     return q.restore(state, layout, device)
 
 

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from mftorch.data.samples import Samples
 from mftorch.estimators.returns import advantages, following, lambda_returns, traces, value_bounds
+from mftorch.models.q.actor import Actor
 from mftorch.models.q.q_function import ActionValues
 from mftorch.settings import LearnerSettings, MCSettings
 from mftorch.solvers.fitted import FittedQ
@@ -47,11 +48,14 @@ class Episodes(ABC):
         """(N, C) the `judge`'s values of the choices, among which is the best one by `policy`."""
 
     @abstractmethod
-    def evaluated(self, policy: Trained, next_values: Tensor) -> tuple[Tensor, Tensor]:
+    def evaluated(self, policy: Trained | None, next_values: Tensor) -> tuple[Tensor, Tensor]:
         """(N, C) the policy whose values are learned, and its traces."""
 
-    def returns(self, policy: Trained, next_values: Tensor | None = None) -> Returns:
-        next_values = self.choices(policy, policy) if next_values is None else next_values
+    def returns(self, policy: Trained) -> Returns:
+        return self.bootstrapped(policy, self.choices(policy, policy))
+
+    def bootstrapped(self, policy: Trained | None, next_values: Tensor) -> Returns:
+        """Among listed actions, the `next_values` alone say what the policy is."""
         chances, trace = self.evaluated(policy, next_values)
         trace = trace * self.goes_on
         average, lead = advantages(next_values.nan_to_num(neginf=0), chances)
@@ -75,7 +79,7 @@ class ListedEpisodes(Episodes):
     def choices(self, policy: Trained, judge: Trained) -> Tensor:
         return self.tensor(judge(self.samples.next_states)) + self.barred
 
-    def evaluated(self, policy: Trained, next_values: Tensor) -> tuple[Tensor, Tensor]:
+    def evaluated(self, policy: Trained | None, next_values: Tensor) -> tuple[Tensor, Tensor]:
         chances = epsilon_greedy(next_values, self.epsilon)
         return chances, traces(chances, self.next_behaviour, self.trace)
 
@@ -95,14 +99,16 @@ class ContinuousEpisodes(Episodes):
         self.next_behaviour = self.tensor(np.tile(np.r_[0, 0, np.full(_DRAWN_ACTIONS, 1 / _DRAWN_ACTIONS)], (count, 1)))
 
     def choices(self, policy: Trained, judge: Trained) -> Tensor:
+        assert isinstance(judge, Actor)
         return self.tensor(judge.quadratic(self.samples.next_states)(self._coordinates(policy)))
 
-    def evaluated(self, policy: Trained, next_values: Tensor) -> tuple[Tensor, Tensor]:
+    def evaluated(self, policy: Trained | None, next_values: Tensor) -> tuple[Tensor, Tensor]:
         coordinates, chances = self._coordinates(policy), torch.zeros_like(next_values)
         chances[:, 0], distance = 1, np.square(coordinates - coordinates[:, :1]).mean(-1)
         return chances, self.tensor(self.trace * np.exp(-distance / (2 * _NEAR**2)))
 
-    def _coordinates(self, policy: Trained) -> np.ndarray:
+    def _coordinates(self, policy: Trained | None) -> np.ndarray:
+        assert isinstance(policy, Actor)
         return np.concatenate([policy.best(self.samples.next_states)[:, None], self.others], 1)
 
 
@@ -135,6 +141,6 @@ class FittedReturns(FittedQ):
         start = np.zeros((len(samples), design.action_count))
         iteration = Iteration(learner.q, design, start, self.domain.allowed(samples.next_states))
         values, learner.metrics["train/loss"] = iteration.run(
-            lambda ahead: episodes.returns(None, ahead).values.clamp(low, high)
+            lambda ahead: episodes.bootstrapped(None, ahead).values.clamp(low, high)
         )
         return values

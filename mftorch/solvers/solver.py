@@ -12,7 +12,8 @@ from torch import Tensor
 from mftorch.data.cache import Cache
 from mftorch.data.samples import Samples
 from mftorch.models.gps.prior import Prior
-from mftorch.models.q.q_function import QFunction
+from mftorch.models.q.actor import Actor
+from mftorch.models.q.q_function import ActionValues, QFunction
 from mftorch.settings import LearnerSettings
 from mftorch.solvers.constant import at_least_constant
 from mftorch.solvers.model_rollouts import PolicySelection
@@ -24,7 +25,7 @@ from mftorch.tasks.task import Task
 from mftorch.worlds.world import World
 
 Metrics = dict[str, float | np.ndarray]  # an array is shown as a histogram
-Trained = Any  # ActionValues for listed actions, or an Actor for continuous ones
+Trained = ActionValues | Actor  # for listed actions, and for continuous ones
 Guide = Callable[[Samples, np.ndarray], Values]  # values that show where a policy will go, given weighted samples
 
 
@@ -119,17 +120,23 @@ class Solver(ABC):
         self.learner, self.domain, self.steps, self.adaptive = learner, domain, steps, adaptive
         self.policy: Trained | None = None
         self.solved: tuple[str, Trained] | None = None  # a named problem and its solution
-        self.optimistic: Values | None = None  # the values to collect by, where they are not the policy's own
+        self.optimistic: ActionValues | None = None  # the values to collect by, where they are not the policy's own
 
     def improve(self, problem: Problem, rng: np.random.Generator) -> Trained:
         if self.solved is not None and self.solved[0] == problem.name:
             self.policy, self.optimistic = self.solved[1], None
         else:
             self.policy = solution = self.solve(problem, rng)
-            if problem.partial and problem.world is not None and not self.domain.actions.continuous:
+            if problem.partial and problem.world is not None and isinstance(solution, ActionValues):
                 self.policy = at_least_constant(solution, problem.world, self.domain, self.steps)
                 self.optimistic = self.optimistic if self.policy is solution else None
             self.solved = self.solved if problem.name is None else (problem.name, self.policy)
+        return self.policy
+
+    @property
+    def latest(self) -> Trained:
+        """The policy, once there has been a solve."""
+        assert self.policy is not None
         return self.policy
 
     @abstractmethod

@@ -16,6 +16,7 @@ from mftorch.models.adam import Adam
 from mftorch.models.devices import training
 from mftorch.models.q.actor import NetworkActor
 from mftorch.models.q.layers import Layers, Scale
+from mftorch.models.q.network import Network
 from mftorch.solvers.critic import regress, state_value, with_critic
 from mftorch.solvers.playing import Playing
 from mftorch.solvers.solver import Problem, Trained
@@ -37,8 +38,7 @@ class TD3(Playing):
     exploring_starts, needs_world, cover_steps = 0.5, False, 1000
 
     def build(self) -> dict[str, nn.Module | Adam]:
-        self.actions: Any = self.domain.actions
-        self.q: Any = self.learner.q
+        self.actions = self.domain.actions.box
         self.mean = self.layers(self.actions.size, "plain")
         self.critics = nn.ModuleList(_Critic(self.q, self.inputs.width, self.actions.size) for _ in range(2))
         self.critics, self.replay = self.critics.to(self.device), Samples.empty(len(self.domain.layout))
@@ -91,8 +91,9 @@ class TD3(Playing):
     def snapshot(self) -> NetworkActor:
         return NetworkActor(self.actions, self.frozen_inputs(), self.mean.eval().frozen())
 
-    def finish(self, policy: NetworkActor, problem: Problem, rng: np.random.Generator) -> NetworkActor:
+    def finish(self, policy: Trained, problem: Problem, rng: np.random.Generator) -> NetworkActor:
         """Give the actor the critics' values. The next round's world may differ, so the replay buffer goes."""
+        assert isinstance(policy, NetworkActor)
         states = rng.choice(np.r_[self.replay.states, problem.drawn(_CRITIC_ROWS, rng).states], _CRITIC_ROWS)
         self.last_replay, self.replay, best = self.replay, self.replay[:0], policy.best(states)
         others = (best + rng.normal(0, 1, best.shape) * rng.random((len(best), 1))).clip(-1, 1)
@@ -165,7 +166,7 @@ class TD3(Playing):
 class _Critic(Layers):
     """A user's network sees the states alone, so the action joins its features."""
 
-    def __init__(self, q: Any, inputs: int, size: int):
+    def __init__(self, q: Network, inputs: int, size: int):
         own = None if q.network is None else q.layers(inputs, 1, "normed")
         super().__init__(q.default_body("normed"), size + (inputs if own is None else own.top.in_features), 1, "normed")
         self.features = None if own is None else own.body

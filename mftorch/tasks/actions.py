@@ -6,13 +6,16 @@ from collections.abc import Iterable, Sequence
 from itertools import accumulate, pairwise, product
 from math import prod
 from numbers import Integral
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from gymnasium import Space, spaces
 
 from mftorch.data.transitions import numbers
 from mftorch.errors import InputError
+
+if TYPE_CHECKING:
+    from mftorch.tasks.continuous import ContinuousActions
 
 Levels = int | Sequence[float] | Sequence[Sequence[float]]
 
@@ -32,6 +35,11 @@ class ActionCodec(ABC):
     @abstractmethod
     def __len__(self) -> int:
         """The number of listed actions."""
+
+    @property
+    def box(self) -> "ContinuousActions":
+        """Itself, for code that only continuous actions reach."""
+        raise TypeError(f"The actions {self} are listed.")
 
     @property
     @abstractmethod

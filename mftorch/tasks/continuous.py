@@ -44,6 +44,10 @@ class ContinuousActions(ActionCodec):
         return f"continuous from {self.low.tolist()} to {self.high.tolist()}"
 
     @property
+    def box(self) -> "ContinuousActions":
+        return self
+
+    @property
     def facts(self) -> Any:
         return {"low": self.low.tolist(), "high": self.high.tolist(), "shape": list(self.space.shape or ())}
 

@@ -38,7 +38,7 @@ class Unsolved(Solver):
 
     name, title, plays, cover_steps = "none", "nothing", True, 200
 
-    def solve(self, problem: Problem, rng: np.random.Generator) -> None:
+    def solve(self, problem: Problem, rng: np.random.Generator) -> Any:
         return None
 
 

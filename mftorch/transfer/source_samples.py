@@ -5,7 +5,7 @@ from copy import copy
 from dataclasses import replace
 from functools import partial
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -17,7 +17,7 @@ from mftorch.settings import FQISettings
 from mftorch.solvers.bellman import greedy_targets, latest_values
 from mftorch.solvers.fitted import FittedQ
 from mftorch.solvers.progress import Progress
-from mftorch.solvers.solver import Owner, Solver
+from mftorch.solvers.solver import Owner
 from mftorch.solvers.td3 import TD3
 from mftorch.tasks.budget import Ledger
 from mftorch.tasks.domain import Domain
@@ -64,7 +64,7 @@ def roll_out(rollout: Rollout, source: Simulator, learner: Owner, domain: Domain
     low, codec = LowFidelity(owner, domain, source, f"rollout {rollout.seed}"), domain.actions
     domain.usable, domain.deadline = np.ones_like(domain.usable), None
 
-    def cover(steps: int) -> Solver:
+    def cover(steps: int) -> FittedQ | TD3:
         domain.deadline = low.probe.deadline
         if not codec.continuous or (low.probe.settable and rollout.policy == "explore"):
             low.start(fitted := FittedQ(owner, domain, 2 * steps), rng)
@@ -80,8 +80,8 @@ def roll_out(rollout: Rollout, source: Simulator, learner: Owner, domain: Domain
         cover(rollout.steps)
         return replace(low.cover, behaviour=None), owner.ledger.low_steps
     if rollout.policy == "learned":
-        solver: Any = cover(_TRAINING_STEPS)
-        learned = solver.policy or solver.iterate(low.cover, np.ones(len(low.cover)), rng)
+        solver = cover(_TRAINING_STEPS)
+        learned = solver.policy or cast(FittedQ, solver).iterate(low.cover, np.ones(len(low.cover)), rng)
         policy = lambda states: codec.certain(domain.greedy(states, learned))  # noqa: E731
     samples = (
         source.episodes(policy, rollout.episodes, rng)

@@ -20,7 +20,7 @@ from mftorch.experiments.export.onnx_loop import LoopGraph
 from mftorch.learners.base import Learner
 from mftorch.learners.checkpoint import plain
 from mftorch.solvers.anchors import states_around
-from mftorch.solvers.restoring import restore_policy
+from mftorch.solvers.restoring import restore_task_policy
 
 MOST_STATES = 200_000  # with no more than this, the file lists the values of every state
 _CHECKED_STATES = 300
@@ -194,4 +194,4 @@ class _Traced(nn.Module):
 
 def _on_the_cpu(learner: Learner, policy: Any = None) -> Any:
     state, task = plain((policy or learner.trained()).state_dict()), learner.task
-    return restore_policy(state, task.layout, task, learner.q, torch.device("cpu"))
+    return restore_task_policy(state, task, learner.q, torch.device("cpu"))

@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
     from mftorch.learners.base import Learner
+from mftorch.models.q.actor import Actor
 
 _CELLS = 60
 _DOTS = 1500
@@ -24,7 +25,7 @@ def details(learner: "Learner") -> dict[str, np.ndarray]:
     if len(layout) == 2 and learner.values is not None and plain and all(map(len, axes)):
         x, y = np.meshgrid(*axes)
         grid = np.c_[x.ravel(), y.ravel()]
-        if actions.continuous:  # the picture shows an action's first part
+        if isinstance(learner.values, Actor):  # the picture shows an action's first part
             value, action = learner.values.quadratic(grid).value, learner.values(grid)[:, 0]
         else:
             values = np.where(learner.domain.allowed(grid), learner.values(grid), -np.inf)

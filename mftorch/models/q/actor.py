@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import torch
@@ -11,6 +11,9 @@ from torch import Tensor
 from mftorch.models.q.inference import Inference
 from mftorch.models.q.layers import Inputs, Layers, Scale
 from mftorch.models.q.q_function import in_chunks
+
+if TYPE_CHECKING:
+    from mftorch.tasks.continuous import ContinuousActions
 
 
 class Quadratic(NamedTuple):
@@ -29,9 +32,7 @@ class Quadratic(NamedTuple):
 
 
 class Actor(ABC):
-    """`actions` is the task's codec of continuous actions."""
-
-    actions: Any
+    actions: "ContinuousActions"
 
     def __call__(self, states: np.ndarray) -> np.ndarray:
         """(N, K) the encoded actions."""
@@ -75,7 +76,7 @@ def triangle(outputs: Tensor, size: int) -> Tensor:
 
 @dataclass
 class NetworkActor(Actor):
-    actions: Any
+    actions: "ContinuousActions"
     inputs: Inputs
     mean: Layers
     critic: Critic | None = None  # None while it is being trained

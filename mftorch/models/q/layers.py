@@ -110,12 +110,12 @@ class Scale:
     def standardised(self, values: Tensor) -> Tensor:
         return ((values - self.level) / self.spread).float()
 
-    def centre(self, errors: Tensor, discounts: Tensor, share: float = 1.0) -> float:
-        """Move all values by this share of the constant that cancels the mean of their one-step `errors`.
+    def centre(self, error: Tensor, discounts: Tensor, share: float = 1.0) -> float:
+        """Move all values by this share of the constant that cancels their typical one-step `error`.
 
         Left to the network, the level would move first where the policy already goes, and so hold it there.
         """
-        shift = share * float(errors.mean() / (1.001 - discounts.mean()))
+        shift = share * float(error / (1.001 - discounts.mean()))
         self.level += shift
         return shift
 
