@@ -230,6 +230,6 @@ def test_what_was_set_aside_is_in_the_summary_the_console_and_the_report(tmp_pat
 
 
 def test_the_speed_benchmark_writes_markdown():
-    script = Path(__file__).parents[1] / "scripts" / "speed.py"
-    printed = subprocess.run([sys.executable, script, "start", "--small"], capture_output=True, text=True, check=True)
+    line = [sys.executable, "-m", "scripts.speed.benchmark", "start", "--small"]
+    printed = subprocess.run(line, cwd=Path(__file__).parents[1], capture_output=True, text=True, check=True)
     assert re.search(r"^\| `mftorch --help` \| \d\.\d\d \|", printed.stdout, re.M)

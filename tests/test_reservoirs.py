@@ -9,7 +9,7 @@ import mftorch
 
 @pytest.fixture(scope="module")
 def folsom(public_data):
-    model = runpy.run_path(str(Path(__file__).parents[1] / "scripts" / "reservoirs_model.py"))
+    model = runpy.run_path(str(Path(__file__).parents[1] / "scripts" / "logs" / "reservoirs_model.py"))
     return model["Folsom"](public_data / "reservoirs")
 
 

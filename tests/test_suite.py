@@ -130,12 +130,12 @@ def test_mistakes_are_named(monkeypatch):
 
 @pytest.fixture
 def script(monkeypatch):
-    monkeypatch.syspath_prepend(Path(__file__).parents[1] / "scripts")
-    return import_module
+    monkeypatch.syspath_prepend(Path(__file__).parents[1])
+    return lambda name: import_module(f"scripts.learning.{name}")
 
 
 def test_episodes_side_by_side_score_as_one_at_a_time_do(script):
-    rule, env, total = script("learning_rule"), gym.make("CartPole-v1"), 0
+    rule, env, total = script("rule"), gym.make("CartPole-v1"), 0
     for start in np.random.default_rng([3, rule.EPISODES]).integers(2**31, size=rule.EPISODES):
         observation, ended = env.reset(seed=int(start))[0], False
         while not ended:
@@ -145,7 +145,7 @@ def test_episodes_side_by_side_score_as_one_at_a_time_do(script):
 
 
 def test_scores_of_policies_that_never_arrive(script):
-    rule = script("learning_rule")
+    rule = script("rule")
 
     def first(seen):
         return np.zeros(len(seen), int)
@@ -157,7 +157,7 @@ def test_scores_of_policies_that_never_arrive(script):
 
 
 def test_capped_runs_give_bounds(script):
-    statistics = script("learning_statistics")
+    statistics = script("summaries")
     known = statistics.median_steps([(100, True), (300, True), (2000, False)])
     capped = statistics.median_steps([(100, True), (6000, False), (6000, False)])
     none = statistics.median_steps([(0, True)])
@@ -167,12 +167,12 @@ def test_capped_runs_give_bounds(script):
 
 
 def test_differences_pair_by_seed(script):
-    change = script("learning_statistics").difference({1: 5.0, 2: 9.0, 3: 100.0}, {2: 6.0, 1: 4.0, 4: 0.0}, scale=2)
+    change = script("summaries").difference({1: 5.0, 2: 9.0, 3: 100.0}, {2: 6.0, 1: 4.0, 4: 0.0}, scale=2)
     assert change == pytest.approx((1, 1 - 12.706 / 2, 1 + 12.706 / 2), abs=0.001)
 
 
 def test_the_benchmark_keeps_its_runs_and_repeats_failed_ones(script, tmp_path):
-    runs, path = script("learning_runs"), tmp_path / "runs.jsonl"
+    runs, path = script("runs"), tmp_path / "runs.jsonl"
     run = runs.Run("suite/frozen_lake/perfect", "mc", (20, 30), "steps")
     broken = runs.Run("suite/frozen_lake/perfect", "mc", (30,), "steps", (("epsilon", 2),))
     runs.Store(path).add(runs.perform(run, 0, tmp_path, tmp_path))
@@ -182,5 +182,5 @@ def test_the_benchmark_keeps_its_runs_and_repeats_failed_ones(script, tmp_path):
     store = runs.Store(path)
     assert [steps for steps, _ in store.get(run, 0).curve] == [20, 30]
     assert "epsilon" in store.outcomes[broken.key, 0].error
-    results = script("learning_sections").Results(store, tmp_path, 0, 2)
-    assert script("learning").missing([run, broken], results) == [(broken, 0), (run, 1), (broken, 1)]
+    results = script("sections").Results(store, tmp_path, 0, 2)
+    assert script("benchmark").missing([run, broken], results) == [(broken, 0), (run, 1), (broken, 1)]
