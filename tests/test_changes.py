@@ -13,6 +13,7 @@ from mftorch.estimators.change_points import change_point
 from mftorch.experiments.run import resume, run
 from mftorch.learners.changes import first_change
 from mftorch.learners.promotion import PROMISE, SURPRISE, Promotion, Score
+from mftorch.solvers.constant import ConstantValues
 
 
 def played(env, policy, episodes, seed=0):
@@ -161,12 +162,12 @@ def test_a_table_follows_and_resumes_exactly(tmp_path):
 
 def test_a_champion_of_the_old_plant_is_dropped():
     learner = mftorch.FQI(Task(Line()))
-    learner.values = "champion"
+    learner.values = champion = ConstantValues(np.zeros(2))
     learner.history = [
         Score(0, 1, 9).metrics(PROMISE)
         | {"policy/in_use": 0, "policy/promise_steps": 10, "budget/high_steps": 0, "budget/target_samples": 0}
     ]
-    assert Promotion(learner).earlier == {0: "champion"}
+    assert Promotion(learner).earlier == {0: champion}
     learner.experience.changes = [50]
     assert not Promotion(learner).earlier and SURPRISE not in learner.metrics
 

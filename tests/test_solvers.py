@@ -123,7 +123,7 @@ def test_some_lanes_are_all_but_greedy_and_only_some_hold_their_random_actions()
 def test_centring_finds_the_level_of_a_constant_reward():
     scale = Scale(level=0.0, spread=1.0)
     for _ in range(3):
-        scale.centre(torch.full((4,), 2 + 0.9 * scale.level - scale.level), torch.full((4,), 0.9))
+        scale.centre(torch.tensor(2 + 0.9 * scale.level - scale.level), torch.full((4,), 0.9))
     assert scale.level == pytest.approx(2 / (1 - 0.9), rel=1e-4)
 
 

@@ -115,10 +115,10 @@ class Mixture(NamedTuple):
 
     def base(self, forecasts: Forecasts) -> tuple[np.ndarray, np.ndarray]:
         """The (E,) prior chances, and the (G,) reciprocal of the draws behind them."""
-        says = self.weights[forecasts.kinds] * voice(forecasts.draws)
-        says /= says.sum(1, keepdims=True)
-        blur = (says**2 / np.maximum(forecasts.draws, 1)).sum(1)
-        return np.einsum("ij,ij->i", forecasts.chances, says[forecasts.groups]) + TINY, blur
+        mixture_weights = self.weights[forecasts.kinds] * credibility(forecasts.draws)
+        mixture_weights /= mixture_weights.sum(1, keepdims=True)
+        blur = (mixture_weights**2 / np.maximum(forecasts.draws, 1)).sum(1)
+        return np.einsum("ij,ij->i", forecasts.chances, mixture_weights[forecasts.groups]) + TINY, blur
 
     def strengths(self, forecasts: Forecasts) -> np.ndarray:
         """(G,) the strength that gives the prior its expected share in each group, which may be an exception."""
@@ -134,7 +134,7 @@ def mixture(forecasts: Forecasts, start: np.ndarray, prior: np.ndarray, tied: bo
     `prior` (C,) holds pseudo-counts. The kinds' weights are equal if `tied`, and else drawn toward their mean.
     """
     chances, counts, groups, draws, kinds = forecasts
-    present, members = voice(draws), np.eye(len(start))[kinds].T
+    present, members = credibility(draws), np.eye(len(start))[kinds].T
     weights, of_entry, offered, tables = start, members[:, groups], chances * present[groups], np.ones(len(counts))
     for _ in range(3):
         exposure = np.bincount(groups, tables, len(kinds))
@@ -156,7 +156,7 @@ def mixture(forecasts: Forecasts, start: np.ndarray, prior: np.ndarray, tied: bo
     return fit
 
 
-def voice(draws: np.ndarray) -> np.ndarray:
+def credibility(draws: np.ndarray) -> np.ndarray:
     """From 0 to 1, the part that a forecast takes in a mixture."""
     return draws / (draws + 1)
 

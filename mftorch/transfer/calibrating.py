@@ -117,9 +117,9 @@ class Calibrating(Simulating):
         # Each use has a stream of its own, so that a round is the same whatever an interrupted one had got done.
         lows = self.identified(target, rng) if self.settings.calibrate else self.lows
         pairings = [pair(low, self.solver, target, self.settings.draws, rng.spawn(1)[0]) for low in lows]
-        heard = np.array([self._screen(*both, target, rng) for both in zip(lows, pairings, strict=True)])
-        self.learner.put_aside([low.name for low in lows], heard)
-        kept = [one for one in zip(lows, pairings, heard, strict=True) if one[2][1]]
+        passed = np.array([self._screen(*both, target, rng) for both in zip(lows, pairings, strict=True)])
+        self.learner.put_aside([low.name for low in lows], passed)
+        kept = [one for one in zip(lows, pairings, passed, strict=True) if one[2][1]]
         kept.sort(key=lambda one: (not one[1].agrees, mismatch(target, one[1], one[0].space.scaling)))
         simulators = [
             corrected(low, pairing, target, kinds[0], rng) if self.settings.calibrate else Corrected(low, pairing, None)

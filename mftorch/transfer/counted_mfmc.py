@@ -32,21 +32,21 @@ class ControlledCounter(Counter):
     learner: _Controlling
 
     def prepare(self) -> None:
-        if self.lows and not self.witnesses:
+        if self.lows and not self.sources:
             self.survey()
 
     def solve(self, target: Samples) -> Solution:
         settings, own_alpha = self.learner.settings, self.learner.own_hooks("alpha")
         returns = settings.returns
         rules, real = self.rules(settings.calibrate, returns), self.real_tally(target)
-        posterior = (Posterior if own_alpha or not returns else Posterior.sifted)(real, self.witnesses, rules)
+        posterior = (Posterior if own_alpha or not returns else Posterior.sifted)(real, self.sources, rules)
         shares, tried = posterior.shares, real.tries > 0
         if not returns:
             shares = posterior.prior.shares + 1e-9 * posterior.prior.covered
             shares /= shares.sum(0) + TINY
         elif not settings.control_variate:
             shares = shares * ~tried
-        elif own_alpha and self.witnesses and len(target):
+        elif own_alpha and self.sources and len(target):
             pairs = self.rows(target).pairs
             plain, controls = self.controls(Solution(posterior, shares), target)
             alpha = self.learner.alpha(plain, controls, target.episode, np.r_[1, shares[:, pairs].mean(1)])
@@ -62,7 +62,9 @@ class ControlledCounter(Counter):
         """
         posterior, steps = solution.posterior, self.rows(target)
         prior, paid = posterior.prior, posterior.paid.mean
-        arrival_values = paid.arrival + self.learner.task.gamma * np.r_[solution.worth, 0 * solution.worth]
+        arrival_values = (
+            paid.arrival + self.learner.task.gamma * np.r_[solution.state_values, 0 * solution.state_values]
+        )
         expected = np.array([chances[steps.pairs] @ arrival_values for chances in prior.chances]).reshape(
             -1, len(steps)
         )
@@ -73,7 +75,7 @@ class ControlledCounter(Counter):
         return self.one_step(solution, target) - baseline, np.c_[np.zeros(len(steps)), residuals.T]
 
     def report(self, solution: Solution, target: Samples) -> None:
-        if not (self.witnesses and len(target)):
+        if not (self.sources and len(target)):
             return
         posterior, pairs = solution.posterior, self.rows(target).pairs
         (plain, controls), alpha = self.controls(solution, target), solution.shares[:, pairs].T
@@ -82,11 +84,11 @@ class ControlledCounter(Counter):
             "alpha": alpha.sum(1).mean(),
             "alpha_action": 1.0,
             "trust": posterior.shares[:, pairs].sum(0).mean(),
-            "correlation": cv.correlation(plain, controls[:, 1:] @ posterior.prior.says),
+            "correlation": cv.correlation(plain, controls[:, 1:] @ posterior.prior.mixture_weights),
             "variance_plain": plain.var(),
             "variance_corrected": corrected.var(),
             "variance_ratio": cv.variance_ratio(corrected, plain),
-            "reward_slope": posterior.paid.slopes[: len(posterior.witnesses)].sum(),
+            "reward_slope": posterior.paid.slopes[: len(posterior.sources)].sum(),
             "same_action": posterior.prior.views[:, :: self.actions].sum((0, 1)).mean(),
         }
         self.learner.metrics |= {f"control_variate/{name}": value for name, value in measured.items()}

@@ -15,9 +15,9 @@ from mftorch.data.samples import Samples
 from mftorch.data.tally import Tally
 from mftorch.errors import InputError, NumericalError
 from mftorch.estimators.counted_agreement import with_cheap_tails
-from mftorch.models.counts.moves import Witness
-from mftorch.models.counts.payments import Trends
+from mftorch.models.counts.moves import SourceCounts
 from mftorch.models.counts.posterior import Posterior, Rules
+from mftorch.models.counts.rewards import Trends
 from mftorch.models.counts.solution import Solution
 from mftorch.models.q.table import CountedValues
 from mftorch.settings import MFMCSettings
@@ -46,7 +46,7 @@ class Counter(Transfer):
         self.low_values: CountedValues | None = None  # behind a state map, the first simulator's own optimal values
         solver.exploring = self.optimistic_values
         self.trends = Trends(self.labels, self.actions)
-        self.witnesses: list[Witness] = []
+        self.sources: list[SourceCounts] = []
         self.surveys: list[Survey] = []
         self._legal, self._asked = np.ones((self.labels.count, self.actions), bool), np.zeros(self.labels.count, bool)
         self._solution: Solution | None = None
@@ -68,7 +68,7 @@ class Counter(Transfer):
     def fit(self, target: Samples, rng: np.random.Generator) -> Problem:
         self.prepare()
         self.follow(target, rng)
-        taken = [target.actions, *(np.unique(w.tally.pairs % self.actions) for w in self.witnesses)]
+        taken = [target.actions, *(np.unique(w.tally.pairs % self.actions) for w in self.sources)]
         self.learner.mark_usable(np.concatenate(taken))
         return _Counted(self, target)
 
@@ -78,8 +78,8 @@ class Counter(Transfer):
             raise NumericalError("The values are no longer finite. With gamma 1, every episode must end.")
         errors = self.one_step(solution, target) - solution.values.flat[self.rows(target).pairs]
         learner.metrics["train/loss"] = errors @ errors / max(len(errors), 1)
-        kept = solution.posterior.heard
-        names = [witness.name for witness in self.witnesses]
+        kept = solution.posterior.passed
+        names = [source.name for source in self.sources]
         learner.put_aside(names, np.array([[name in kept] * 2 for name in names]))
         self.report(solution, target)
         return CountedValues(self.labels, solution.values)
@@ -94,7 +94,7 @@ class Counter(Transfer):
         history, experience = self.learner.history, self.learner.experience
         start, fitted = experience.start, int(history[-1]["budget/target_samples"]) if history else 0
         held, due = len(experience) - start, max(fitted - start, 0)
-        if self._legal.size + sum(len(witness.tally) for witness in self.witnesses) <= _MOST_REFITTED_ENTRIES:
+        if self._legal.size + sum(len(source.tally) for source in self.sources) <= _MOST_REFITTED_ENTRIES:
             while (later := due + max(_LEAST_STEPS, int(_REFIT_GROWTH * due))) <= held:
                 due = later
         current = self._solution if due == self._solved else None
@@ -127,10 +127,10 @@ class Counter(Transfer):
         return Tally.join([self.rows(samples)])
 
     def real_tally(self, target: Samples) -> Tally:
-        """With the share of rare rewards that the witness with the most draws shows, where the real steps allow it."""
-        steps, witnesses = self.rows(target), [witness.tally for witness in self.witnesses if len(witness.tally)]
-        if witnesses and len(steps):
-            steps = with_cheap_tails(steps, max(witnesses, key=lambda tally: tally.tries[steps.pairs].sum()))
+        """With the share of rare rewards that the source with the most draws shows, where the real steps allow it."""
+        steps, sources = self.rows(target), [source.tally for source in self.sources if len(source.tally)]
+        if sources and len(steps):
+            steps = with_cheap_tails(steps, max(sources, key=lambda tally: tally.tries[steps.pairs].sum()))
         return Tally.join([steps])
 
     def rows(self, samples: Samples) -> Tally:
@@ -139,7 +139,8 @@ class Counter(Transfer):
     def one_step(self, solution: Solution, samples: Samples) -> np.ndarray:
         """(N,) each sample's reward plus the discounted value of where it led."""
         return (
-            samples.rewards + self.domain.discounts(samples) * solution.worth[self.labels.numbers(samples.next_states)]
+            samples.rewards
+            + self.domain.discounts(samples) * solution.state_values[self.labels.numbers(samples.next_states)]
         )
 
     def survey(self) -> None:
@@ -153,7 +154,7 @@ class Counter(Transfer):
                     learner.ledger.low_steps += spent * (not resumed)
             if self._mapped:
                 task.check_state_map(learner.seed)
-            self.witnesses = [self._witness(number) for number in range(len(self.surveys))]
+            self.sources = [self._source_counts(number) for number in range(len(self.surveys))]
         except BaseException:
             self.surveys = self.surveys if resumed else []
             raise
@@ -170,7 +171,7 @@ class Counter(Transfer):
             visited = self._images[self.labels.numbers(target.states)]
             if spent := survey.follow(visited, self.solver.steps, draws, rng):
                 self.learner.ledger.low_steps += spent
-                self.witnesses[number] = self._witness(number)
+                self.sources[number] = self._source_counts(number)
 
     def state_dict(self) -> dict[str, Any]:
         own = {"surveys": [survey.state_dict() for survey in self.surveys], "probed": [low.probed for low in self.lows]}
@@ -221,10 +222,10 @@ class Counter(Transfer):
     def _surveys(self) -> list[Survey]:
         return [Survey(low, None if self._mapped else self._legal_rows) for low in self.lows]
 
-    def _witness(self, number: int) -> Witness:
+    def _source_counts(self, number: int) -> SourceCounts:
         tally = self.surveys[number].tally
         tally = tally.lifted(self._images) if self._mapped else tally
-        return Witness.of(self.lows[number].name, tally, self.trends)
+        return SourceCounts.of(self.lows[number].name, tally, self.trends)
 
     @cached_property
     def _images(self) -> np.ndarray:

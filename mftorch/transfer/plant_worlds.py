@@ -46,8 +46,8 @@ class PlantWorlds:
             found, key=lambda one: one.moves.evidence + _CREDIT * len(real) * (one.model is model), default=None
         )
         if model is not None and plant is not None:
-            heard = [plant.model.rewards is model.rewards, plant.model is model]
-            cheap.learner.put_aside(list(cheap.sources), np.tile(heard, (len(cheap.sources), 1)))
+            passed = [plant.model.rewards is model.rewards, plant.model is model]
+            cheap.learner.put_aside(list(cheap.sources), np.tile(passed, (len(cheap.sources), 1)))
         return plant
 
     @property

@@ -81,21 +81,21 @@ class Weighting(Modelling):
             low.follow(solver, stream)
 
         models, names = self.models(), [low.name for low in agreeing]
-        heard = models.screen(target) if self.settings.weigh else np.ones((len(models.sources), 2), bool)
-        heard[[source.name in names for source in models.sources]] = True
-        learner.put_aside([source.name for source in models.sources], heard)
-        if not heard[:, 1].any():
+        passed = models.screen(target) if self.settings.weigh else np.ones((len(models.sources), 2), bool)
+        passed[[source.name in names for source in models.sources]] = True
+        learner.put_aside([source.name for source in models.sources], passed)
+        if not passed[:, 1].any():
             learner.metrics |= {f"weights/share/{source.name}": 0.0 for source in models.sources}
             learner.metrics["weights/share/target"], learner.details = 1.0, {}
             return None
         target = models.with_rare_events(target)
-        model = models.target_model(target, heard, rng, self.offline)
-        samples, weights, forecast = self.pool(target, model, heard)
+        model = models.target_model(target, passed, rng, self.offline)
+        samples, weights, forecast = self.pool(target, model, passed)
 
         # A source that the real steps bear out needs no model. Nor is a model any use that cannot stand in for it.
         share = {low.name: learner.metrics[f"weights/share/{low.name}"] for low in self.lows}
         agreeing = [low for low in agreeing if share[low.name] > 0]
-        whole = {source.name for source, kinds in zip(models.sources, heard, strict=True) if kinds.all()}
+        whole = {source.name for source, kinds in zip(models.sources, passed, strict=True) if kinds.all()}
         lows = sorted((low for low in self.lows if low.name in whole), key=lambda low: -share[low.name])
         if agreeing:
             return self._played_in(agreeing, pairings, target, rng)
@@ -121,9 +121,9 @@ class Weighting(Modelling):
         problem.uncorrected = best.move is None and not problem.agrees
         return problem
 
-    def pool(self, target: Samples, model: TargetModel, heard: np.ndarray) -> tuple[Samples, np.ndarray, Forecast]:
+    def pool(self, target: Samples, model: TargetModel, passed: np.ndarray) -> tuple[Samples, np.ndarray, Forecast]:
         """The target's samples and the sources' transferred ones, their weights, and what the model says of them."""
-        sources = zip(self.models().sources, heard, strict=True)
+        sources = zip(self.models().sources, passed, strict=True)
         parts = [self.transfer(target, source, model, kinds) for source, kinds in sources]
         own = 1 + np.sum([part.stand_in for part in parts], 0)
         metrics, self.learner.details = source_report(model, own, parts)
@@ -133,8 +133,8 @@ class Weighting(Modelling):
         forecast = Forecast.join([model.forecast(target), *(part.forecast for part in parts)])
         return samples, weights * (weights >= _NEGLIGIBLE), forecast
 
-    def transfer(self, target: Samples, source: Source, model: TargetModel, heard: np.ndarray) -> Transferred:
-        """`heard` (2,) says whether the source's rewards, and its transitions, passed the screening."""
+    def transfer(self, target: Samples, source: Source, model: TargetModel, passed: np.ndarray) -> Transferred:
+        """`passed` (2,) says whether the source's rewards, and its transitions, passed the screening."""
         pieces, weighed, forecasts = zip(*(self.correct_and_weigh(part, model) for part in source.parts()), strict=True)
         samples, weights, stand_in = Samples.join(pieces), np.concatenate(weighed), np.zeros(len(target))
         if not (weights >= 0).all():
@@ -149,8 +149,8 @@ class Weighting(Modelling):
             weights[:, 1] *= counted
         if self.settings.weigh and samples.rare is not None:
             weights[samples.rare] *= source.rare_weight
-        weights = weights.clip(max=self.settings.max_weight) * heard
-        return Transferred(source, samples, weights, stand_in * heard[1], Forecast.join(forecasts))
+        weights = weights.clip(max=self.settings.max_weight) * passed
+        return Transferred(source, samples, weights, stand_in * passed[1], Forecast.join(forecasts))
 
     def correct_and_weigh(self, source: Source, model: TargetModel) -> tuple[Samples, np.ndarray, Forecast]:
         """Move the samples toward the target, then give each (2,) weights for the mismatch that remains."""

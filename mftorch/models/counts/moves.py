@@ -10,8 +10,8 @@ from scipy.sparse import csr_array
 
 from mftorch.data.tally import Tally
 from mftorch.estimators import shrinkage
-from mftorch.estimators.shrinkage import TINY, Forecasts, Mixture, mixture, voice
-from mftorch.models.counts.payments import Payments, Trends, fit_payments
+from mftorch.estimators.shrinkage import TINY, Forecasts, Mixture, credibility, mixture
+from mftorch.models.counts.rewards import RewardModel, Trends, fit_rewards
 
 _MOST_ENTRIES = 2500  # that the prior is fitted to
 _MOST_SWAPS = 64  # actions times sources
@@ -36,24 +36,24 @@ class Endings(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Witness:
+class SourceCounts:
     """A simulator's or a source's tally, and what follows from it alone."""
 
     name: str
     tally: Tally
-    payments: Payments
+    reward_model: RewardModel
     endings: Endings
 
     @classmethod
-    def of(cls, name: str, tally: Tally, trends: Trends) -> "Witness":
-        return cls(name, tally, fit_payments(tally, trends).mean, Endings.of(tally))
+    def of(cls, name: str, tally: Tally, trends: Trends) -> "SourceCounts":
+        return cls(name, tally, fit_rewards(tally, trends).mean, Endings.of(tally))
 
     @cached_property
     def draws(self) -> np.ndarray:
         """(S * A,) what each pair's samples are worth. Where draws always agree, one is as good as many."""
         return self.tally.tries * (1 + _STEADY / self.tally.variety)
 
-    def ending_as(self, real: Tally) -> "Witness":
+    def ending_as(self, real: Tally) -> "SourceCounts":
         """With episodes ending in the states where the real ones do, if the state alone decides that."""
         ours, theirs = self.tally.arrivals > 0, real.arrivals > 0
         wrong = np.tile((ours != theirs).all(0) & (ours[0] != ours[1]), 2)
@@ -83,18 +83,18 @@ class Witness:
 
 
 class Prior:
-    """A pair's outcomes are forecast by each witness, by the state's other actions, and by all real arrivals.
+    """A pair's outcomes are forecast by each source, by the state's other actions, and by all real arrivals.
 
-    With `swap`, a witness also offers what its other actions do in that state, which makes up for controls that
+    With `swap`, a source also offers what its other actions do in that state, which makes up for controls that
     slip or are wired otherwise, and what each usually does, so that the slips can be learned afresh. The real
     outcomes decide the forecasts' weights, and how firm their mean is.
     """
 
-    def __init__(self, real: Tally, witnesses: Sequence[Witness], swap: bool):
-        self.real, self.witnesses = real, witnesses
+    def __init__(self, real: Tally, sources: Sequence[SourceCounts], swap: bool):
+        self.real, self.sources = real, sources
         states, actions = real.shape
-        views = actions if swap and actions * len(witnesses) <= _MOST_SWAPS else 1
-        if views > 1 and any(_STEADY < witness.tally.variety < _ERRATIC for witness in witnesses):
+        views = actions if swap and actions * len(sources) <= _MOST_SWAPS else 1
+        if views > 1 and any(_STEADY < source.tally.variety < _ERRATIC for source in sources):
             views *= 2
         by_state = csr_array((real.counts, (real.pairs // actions, real.outcomes)), (states, 2 * states))
         self.sibling_counts = by_state[np.arange(len(real.tries)) // actions] - scaled(real.chances, real.tries)
@@ -103,25 +103,28 @@ class Prior:
         fit = self._fit(forecasts.thinned(_MOST_ENTRIES), views)
         weights = fit.weights
         weights[:, 1:] *= weights[:, 1:] >= _LEAST_WEIGHT * weights.max(1, keepdims=True)
-        self.views = weights[:, 2:].reshape(actions, len(witnesses), views).transpose(1, 2, 0)  # (K, views, A)
+        self.views = weights[:, 2:].reshape(actions, len(sources), views).transpose(1, 2, 0)  # (K, views, A)
 
-        unknown, siblings = np.tile(weights[:, 0], states), np.tile(weights[:, 1], states) * voice(self.sibling_tries)
+        unknown, siblings = (
+            np.tile(weights[:, 0], states),
+            np.tile(weights[:, 1], states) * credibility(self.sibling_tries),
+        )
         blur = unknown**2 / _VAGUE + siblings**2 / np.maximum(self.sibling_tries, 1)
-        self.blends: list[list[tuple[int, np.ndarray]]] = []  # each witness's views, and their parts in each pair
-        shares = np.zeros((len(witnesses), len(unknown)))
-        for share, witness, by_view in zip(shares, witnesses, self.views, strict=True):
+        self.blends: list[list[tuple[int, np.ndarray]]] = []  # each source's views, and their parts in each pair
+        shares = np.zeros((len(sources), len(unknown)))
+        for share, source, by_view in zip(shares, sources, self.views, strict=True):
             parts = []
             for index in np.flatnonzero(by_view.any(1)).tolist():
-                draws = self.turned(witness.view(index)[1], index)
-                part = np.tile(by_view[index], states) * voice(draws)
+                draws = self.turned(source.view(index)[1], index)
+                part = np.tile(by_view[index], states) * credibility(draws)
                 blur += part**2 / np.maximum(draws, 1)
                 # One or two draws of a pair that varies much say little. The rest of their part is unknown.
-                doubtful = part * (witness.tally.variety / (witness.tally.variety + draws)) ** draws
+                doubtful = part * (source.tally.variety / (source.tally.variety + draws)) ** draws
                 parts.append((index, part - doubtful))
                 share += part - doubtful
                 unknown += doubtful
-            self.blends.append([(index, part / (share + TINY)) for index, part in parts] or [(0, witness.draws > 0)])
-        self.covered = np.array([self.corrected(k, w.draws) > 0 for k, w in enumerate(witnesses)]).reshape(shares.shape)
+            self.blends.append([(index, part / (share + TINY)) for index, part in parts] or [(0, source.draws > 0)])
+        self.covered = np.array([self.corrected(k, w.draws) > 0 for k, w in enumerate(sources)]).reshape(shares.shape)
         total = unknown + siblings + shares.sum(0)
         self.unknown, self.siblings, self.shares = unknown / total, siblings / total, shares / total
         self.strength = 1 / (1 / fit.strength + blur / total**2)
@@ -135,40 +138,44 @@ class Prior:
         return np.roll(values.reshape(self.real.shape), -turn, 1).ravel() if turn else values
 
     def corrected(self, index: int, values: np.ndarray) -> np.ndarray:
-        """A witness's (S * A,) `values`, with its actions mixed as the real ones are."""
+        """A source's (S * A,) `values`, with its actions mixed as the real ones are."""
         return np.sum([part * self.turned(values, turn) for turn, part in self.blends[index]], 0)
 
     @cached_property
     def chances(self) -> list[csr_array]:
-        """Each witness's corrected chances."""
+        """Each source's corrected chances."""
         pairs, result = np.arange(len(self.unknown)), []
-        for witness, blend in zip(self.witnesses, self.blends, strict=True):
-            views = [(*witness.view(index), part) for index, part in blend]
+        for source, blend in zip(self.sources, self.blends, strict=True):
+            views = [(*source.view(index), part) for index, part in blend]
             terms = [scaled(own[self.turned(pairs, turn)] if turn else own, part) for own, _, turn, part in views]
             result.append(sum(terms[1:], terms[0]))
         return result
 
-    def hints(self) -> tuple[list[Payments], np.ndarray, np.ndarray]:
-        """Each witness's payments and what mixing its actions changes in them; their owners; their likely slopes."""
-        found = [(index, witness.payments) for index, witness in enumerate(self.witnesses)]
+    def hints(self) -> tuple[list[RewardModel], np.ndarray, np.ndarray]:
+        """Each source's rewards and what mixing its actions changes in them; their owners; their likely slopes."""
+        found = [(index, source.reward_model) for index, source in enumerate(self.sources)]
         for index, (pair, arrival) in list(found):
             if self.views[index, 1:].any():
                 covered = self.corrected(index, np.ones(len(pair)))
                 change = self.corrected(index, pair) - covered * pair
                 if np.ptp(change) > 1e-6 * (np.ptp(pair) + np.ptp(arrival)):
-                    found.append((index, Payments(change, 0 * arrival)))
-        owners, says = np.array([index for index, _ in found], int), self.says
-        return [hint for _, hint in found], owners, says[owners] / (says.sum() if says.sum() > 0.5 else 1)
+                    found.append((index, RewardModel(change, 0 * arrival)))
+        owners, mixture_weights = np.array([index for index, _ in found], int), self.mixture_weights
+        return (
+            [hint for _, hint in found],
+            owners,
+            mixture_weights[owners] / (mixture_weights.sum() if mixture_weights.sum() > 0.5 else 1),
+        )
 
     @property
-    def says(self) -> np.ndarray:
-        """(K,) each witness's weight."""
+    def mixture_weights(self) -> np.ndarray:
+        """(K,) each source's weight."""
         return self.views.sum(1).mean(1)
 
     @property
     def variety(self) -> float:
-        """That of the witnesses, as far as they have a say."""
-        return float(self.says @ [witness.tally.variety for witness in self.witnesses])
+        """That of the sources, by their weights."""
+        return float(self.mixture_weights @ [source.tally.variety for source in self.sources])
 
     def _forecasts(self, views: int) -> Forecasts:
         """Of the real outcomes, each made without the samples of its own pair."""
@@ -179,10 +186,10 @@ class Prior:
         vague = (arrivals[real.outcomes] - real.counts + novelty / (states + 1)) / (elsewhere + novelty)
         nearby = entries(self.sibling_counts, real.pairs, real.outcomes) / np.maximum(self.sibling_tries[real.pairs], 1)
         chances, draws = [vague, nearby], [np.full(len(pairs), _VAGUE), self.sibling_tries[pairs]]
-        for witness in self.witnesses:
-            for own, behind, turn in map(witness.view, range(views)):
+        for source in self.sources:
+            for own, behind, turn in map(source.view, range(views)):
                 rows = pairs - pairs % actions + (pairs + turn) % actions
-                missed = (witness.tally.variety / (witness.tally.variety + behind[rows]))[groups]
+                missed = (source.tally.variety / (source.tally.variety + behind[rows]))[groups]
                 shown = entries(own, rows[groups], real.outcomes)
                 chances.append((1 - missed) * shown + missed * vague)
                 draws.append(behind[rows])
@@ -190,7 +197,7 @@ class Prior:
 
     def _fit(self, forecasts: Forecasts, views: int) -> Mixture:
         """The best of a few mixtures, each charged for the weights that it uses."""
-        count, actions, outcomes = len(self.witnesses), self.real.shape[1], len(forecasts.counts)
+        count, actions, outcomes = len(self.sources), self.real.shape[1], len(forecasts.counts)
         owner, view = np.divmod(np.arange(count * views), views)
 
         def fitted(chosen: np.ndarray, favour: float = 0, tied: bool = True) -> Mixture:
@@ -205,7 +212,7 @@ class Prior:
 
         fits = [fitted(view == 0, favour=1)]
         if count and outcomes:
-            # Witnesses are dismissed only once there has been a fair chance to bear them out.
+            # Sources are dismissed only once there has been a fair chance to bear them out.
             fits.append(fitted(view < 0, favour=min(outcomes / 25 - 5, 3)))
             if count > 1:
                 fits.append(fitted((view == 0) & (owner == fits[0].weights[0, 2::views].argmax()), favour=1))

@@ -14,14 +14,14 @@ from mftorch.models.counts.moves import scaled
 from mftorch.models.counts.posterior import Posterior
 
 _CAUTION = 0.5  # standard errors taken off the reward of a step whose successor is unknown
-_HOPE = 2.0  # standard errors added to a value for exploring
+_OPTIMISM = 2.0  # standard errors added to a value for exploring
 _FEW_SUCCESSORS = 4  # as a variety
 _MOST_WORK = 1e9  # entries visited in one solution
 _ENOUGH_STEPS, _MOST_STEPS = 30, 10_000  # to tell what a step is like in general
 
 
 class Solution:
-    """The optimal values of a posterior in which the witnesses have these (K, S * A) `shares`.
+    """The optimal values of a posterior in which the sources have these (K, S * A) `shares`.
 
     An unknown successor is first taken for a typical one. But if steps are `local`, leading to few states or to
     ones worth about as much as their own, that would make it a short cut, and so it counts as standing still.
@@ -32,7 +32,7 @@ class Solution:
         self.posterior, self.shares = posterior, shares
         rules, paid, (states, actions) = posterior.rules, posterior.paid.mean, posterior.real.shape
         self.chances, self.unknown = self._mixed()
-        tallies = [posterior.real, *(witness.tally for witness in posterior.witnesses)]
+        tallies = [posterior.real, *(source.tally for source in posterior.sources)]
         tallies_seen = tallies[:1] if len(posterior.real) >= _ENOUGH_STEPS else tallies
         seen = Tally.join([tally[:: 1 + len(tally) // _MOST_STEPS] for tally in tallies_seen])
         typical = seen.arrivals / max(seen.counts.sum(), 1)
@@ -50,44 +50,46 @@ class Solution:
         shown = next((tally.rewards for tally in tallies if tally.rewards.any()), np.ones(1))
         self.unit = float(max(np.ptp(self.rewards), np.ptp(shown) or np.abs(shown).max()))  # of reward
         self.plan = Plan(self.rewards + barred, onward, 0 * leak, leak, pool, reached, rules.gamma)
-        self.worth = self._solved(np.zeros(states))
+        self.state_values = self._solved(np.zeros(states))
 
         lasting = seen[seen.outcomes < states]
-        before, after = self.worth[lasting.pairs // actions], self.worth[lasting.outcomes]
+        before, after = self.state_values[lasting.pairs // actions], self.state_values[lasting.outcomes]
         scattered = max(posterior.real.variety, posterior.prior.variety) > _FEW_SUCCESSORS and len(lasting) > 2
         self.local = not scattered or correlation(before, after) > 0.4
         if self.local and len(seen):
             self.rewards = rewarded(self._blind_arrivals(seen))
             # Nor may the chance of its ending the episode make an unknown step attractive.
-            stay = np.where(self.lucky | (self.worth[:, None] > 0), leak, self.unknown.reshape(leak.shape) * lasts)
+            stay = np.where(
+                self.lucky | (self.state_values[:, None] > 0), leak, self.unknown.reshape(leak.shape) * lasts
+            )
             self.plan = self.plan._replace(rewards=self.rewards + barred, stay=stay, far=0 * leak)
-            self.worth = self._solved(self.worth)
-        self.values = self.rewards + rules.gamma * self.plan.continuation(self.worth)
+            self.state_values = self._solved(self.state_values)
+        self.values = self.rewards + rules.gamma * self.plan.continuation(self.state_values)
         self.legal_values = self.values + barred
 
     @cached_property
     def bonus(self) -> np.ndarray:
         """(S, A) how much better than its value each pair may well be, by the spread of its known outcomes."""
         posterior, plan, variance = self.posterior, self.plan, self.posterior.paid.variance
-        worth = self.worth - self.lucky * (plan.pool @ self.worth)
-        mass = plan.continuation(np.ones(len(worth))) + TINY if self.lucky else 1
-        spread = (plan.continuation(worth**2) - plan.continuation(worth) ** 2 / mass).clip(min=0)
-        doubt = spread.ravel() / (posterior.real.tries + posterior.prior.strength + 1)
-        doubt += variance.pair + self.chances @ variance.arrival + self.unknown * variance.arrival.mean()
-        return _HOPE * np.sqrt(doubt).reshape(spread.shape)
+        state_values = self.state_values - self.lucky * (plan.pool @ self.state_values)
+        mass = plan.continuation(np.ones(len(state_values))) + TINY if self.lucky else 1
+        spread = (plan.continuation(state_values**2) - plan.continuation(state_values) ** 2 / mass).clip(min=0)
+        uncertainty = spread.ravel() / (posterior.real.tries + posterior.prior.strength + 1)
+        uncertainty += variance.pair + self.chances @ variance.arrival + self.unknown * variance.arrival.mean()
+        return _OPTIMISM * np.sqrt(uncertainty).reshape(spread.shape)
 
     @cached_property
     def surprise(self) -> np.ndarray:
         """(S, A) a further bonus, because a step may do what nothing foretold: pay a prize or end a costly episode.
 
-        However right the witnesses have been, that is worth checking once there are about as many samples as pairs.
+        However right the sources have been, that is worth checking once there are about as many samples as pairs.
         """
-        tries, pool, worth = self.posterior.real.tries, self.plan.pool, self.worth
-        stakes = pool @ ((worth - pool @ worth) ** 2 + worth.clip(max=0) ** 2) + self.unit**2
+        tries, pool, state_values = self.posterior.real.tries, self.plan.pool, self.state_values
+        stakes = pool @ ((state_values - pool @ state_values) ** 2 + state_values.clip(max=0) ** 2) + self.unit**2
         overdue = min(tries.sum() / (len(self.plan.reached) * self.values.shape[1] + 1), 1) ** 2
         samples = tries + self.posterior.prior.strength + 1
         odds = np.where(tries > 0, self.unknown / samples, 1 / samples + overdue)
-        return _HOPE * np.sqrt(stakes * odds).reshape(self.values.shape)
+        return _OPTIMISM * np.sqrt(stakes * odds).reshape(self.values.shape)
 
     @property
     def directed(self) -> bool:
@@ -99,14 +101,14 @@ class Solution:
 
         A sum of bonuses would make it pay to linger.
         """
-        hoped = self._solved(self.worth, (self.legal_values + bonus).max(1), 1e-4)
-        return self.rewards + self.plan.gamma * self.plan.continuation(hoped)
+        optimistic = self._solved(self.state_values, (self.legal_values + bonus).max(1), 1e-4)
+        return self.rewards + self.plan.gamma * self.plan.continuation(optimistic)
 
     def on_trust(self, untried: np.ndarray) -> np.ndarray:
         """(S,) whether the greedy policy goes on from each state to `untried` pairs that it takes on trust."""
         greedy = np.arange(untried.shape[1]) == self.legal_values.argmax(1)[:, None]
         counted = np.where(greedy, untried & (self.shares.sum(0).reshape(greedy.shape) > 0.5), -np.inf)
-        return self.plan._replace(rewards=counted).solve(0 * self.worth, 0.01, 100) > 0.5
+        return self.plan._replace(rewards=counted).solve(0 * self.state_values, 0.01, 100) > 0.5
 
     @property
     def work(self) -> int:

@@ -113,7 +113,7 @@ class TargetModel:
 
     The prior mean is the sources' consensus, each counted where it has data. A linear kernel over their
     departures from it learns which sources the target resembles, and a smooth kernel learns what none has.
-    `heard` (B, J) says which sources have a say in which outcomes. `misfit` holds the (N, B) mean and variance of the
+    `passed` (B, J) says which sources inform which outcomes. `misfit` holds the (N, B) mean and variance of the
     sources' own errors near each target sample. Left in, a kink that no model resolves would spoil the fit everywhere.
     """
 
@@ -123,15 +123,15 @@ class TargetModel:
         target: Samples,
         rng: np.random.Generator,
         sources: Sequence[OutcomeModel] = (),
-        heard: np.ndarray | None = None,
+        passed: np.ndarray | None = None,
         misfit: tuple[np.ndarray, np.ndarray] | None = None,
     ):
         rows = ordinary_steps(target)
         outcomes, inputs = space.outcomes(target[rows]), space.inputs(target.states[rows], target.actions[rows])
         self.space, self.sources = space, sources
-        self._heard = np.ones((outcomes.shape[1], len(sources)), bool) if heard is None else heard
-        self._alone = self._heard.sum(1) == 0
-        share = self._heard / np.maximum(self._heard.sum(1, keepdims=True), 1)
+        self._passed = np.ones((outcomes.shape[1], len(sources)), bool) if passed is None else passed
+        self._alone = self._passed.sum(1) == 0
+        share = self._passed / np.maximum(self._passed.sum(1, keepdims=True), 1)
         centres, variances = np.reshape([(s.centre, s.variance) for s in sources], (-1, 2, len(share))).transpose(
             1, 2, 0
         )
@@ -169,7 +169,7 @@ class TargetModel:
 
     def _prior(self, means: np.ndarray, variances: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
         tolerance = 0.02 * self._variance[:, None] + 1e-100
-        say = self._heard * tolerance / (tolerance + variances)
+        say = self._passed * tolerance / (tolerance + variances)
         share = say / (say.sum(-1, keepdims=True) + self._alone[:, None])
         mean = (share * means).sum(-1) + self._alone * self._centre
         departures = say / (say.max(-1, keepdims=True, initial=0) + self._alone[:, None]) * (means - mean[..., None])

@@ -77,7 +77,7 @@ class SourceModels:
             Source(name, part, self.models[index], blocks[index][..., index], blocks[index])
             for index, (name, part) in enumerate(samples.items())
         ]
-        self._heard: np.ndarray | None = None
+        self._passed: np.ndarray | None = None
 
     def screen(self, target: Samples) -> np.ndarray:
         """(J, 2) whether each source's rewards, and its transitions, are fit to use."""
@@ -114,14 +114,14 @@ class SourceModels:
         return replace(target, rare=rare) if rare.any() and not rare.all() else target
 
     def target_model(
-        self, target: Samples, heard: np.ndarray, rng: np.random.Generator, careful: bool = False
+        self, target: Samples, passed: np.ndarray, rng: np.random.Generator, careful: bool = False
     ) -> TargetModel:
         """The model of the target, from what `screen` let through. The termination rule learns from it too.
 
         A `careful` one learns next to nothing where the sources' models err, since that may be a run of luck.
         """
-        if not np.array_equal(heard[:, 1], self._heard):  # type: ignore[arg-type]
-            self._listen_to(heard[:, 1])
+        if not np.array_equal(passed[:, 1], self._passed):  # type: ignore[arg-type]
+            self._pool(passed[:, 1])
         # Where the sources' models miss their own samples, as at a kink, they miss the target's alike. That is no
         # difference between the systems. Four times the median squared error is about twice a Gaussian's variance.
         errors, usual = self._near_errors(target), 4 * np.median(self._errors**2, 0)
@@ -129,14 +129,14 @@ class SourceModels:
         misfit = missed, (errors.var(1) - usual).clip(min=0) + missed**2 / 4
         if careful:
             misfit = 0 * missed, _NEIGHBOURS * ((errors**2).mean(1) - usual).clip(min=0)
-        believed = [source.samples for source, kinds in zip(self.sources, heard, strict=True) if kinds.all()]
+        believed = [source.samples for source, kinds in zip(self.sources, passed, strict=True) if kinds.all()]
         self.termination.observe(target, Samples.join([target[:0], *believed]), rng)
-        columns = heard.T[np.arange(missed.shape[1]).clip(max=1)]
+        columns = passed.T[np.arange(missed.shape[1]).clip(max=1)]
         return TargetModel(self.space, target, rng, self.models, columns, misfit)
 
-    def _listen_to(self, heard: np.ndarray) -> None:
-        space, sources = self.space, [source for source, kept in zip(self.sources, heard, strict=True) if kept]
-        pooled, self._heard = Samples.join([source.samples for source in sources]), heard
+    def _pool(self, passed: np.ndarray) -> None:
+        space, sources = self.space, [source for source, kept in zip(self.sources, passed, strict=True) if kept]
+        pooled, self._passed = Samples.join([source.samples for source in sources]), passed
         self.termination = Termination(pooled, space.scaling, np.random.default_rng(0), space.device)
         errors = np.concatenate([space.outcomes(source.samples) - source.own[0] for source in sources])
         kept = np.flatnonzero(ordinary_steps(pooled))[:: 1 + len(pooled) * space.scaling.width // 1_000_000]

@@ -27,9 +27,8 @@ class Residual:
     def __call__(self, states: np.ndarray) -> np.ndarray:
         return self._inference(states)
 
-    def of_tensor(self, states: Any) -> Tensor:
-        inputs = self.features.scaling(states).float() if isinstance(states, Tensor) else self.features.inputs(states)
-        return self._forward(inputs)
+    def of_tensor(self, states: Tensor) -> Tensor:
+        return self._forward(self.features.scaling(states).float())
 
     def _forward(self, inputs: Tensor) -> Tensor:
         return self.features(inputs).double() @ self.weights

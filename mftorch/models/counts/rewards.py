@@ -17,7 +17,7 @@ _MOST_FEATURES, _MOST_ROWS = 400, 20_000
 _SCALES = np.logspace(-7, 1, 17)
 
 
-class Payments(NamedTuple):
+class RewardModel(NamedTuple):
     pair: np.ndarray  # (S * A,)
     arrival: np.ndarray  # (2 S,)
 
@@ -72,17 +72,17 @@ class Trends:
 class Paid(NamedTuple):
     """What is believed of the rewards."""
 
-    mean: Payments
-    variance: Payments  # of that mean
-    own: Payments  # from 0 to 1, how far a group's own samples have replaced the prediction
+    mean: RewardModel
+    variance: RewardModel  # of that mean
+    own: RewardModel  # from 0 to 1, how far a group's own samples have replaced the prediction
     slopes: np.ndarray  # (J,) on each hint
     errors: np.ndarray  # (J,) their standard errors
 
 
-def fit_payments(
+def fit_rewards(
     tally: Tally,
     trends: Trends,
-    hints: Sequence[Payments] = (),
+    hints: Sequence[RewardModel] = (),
     beliefs: np.ndarray | None = None,
     regress: bool = True,
     own: bool = True,
@@ -123,23 +123,25 @@ def fit_payments(
     for side in (0, 1) if hints and regress else ():
         columns = np.stack([*(hint[side] for hint in hints), np.full(sizes[side], 1.0 - side)])
         variance[side] += np.einsum("ij,ij->j", covariance @ columns, columns).clip(min=0) * (1 - shares[side])
-    return Paid(Payments(*mean), Payments(*variance), Payments(*shares), slopes, np.sqrt(covariance.diagonal()[:-1]))
+    return Paid(
+        RewardModel(*mean), RewardModel(*variance), RewardModel(*shares), slopes, np.sqrt(covariance.diagonal()[:-1])
+    )
 
 
 def _regression(
-    tally: Tally, offered: np.ndarray, beliefs: np.ndarray, hints: Sequence[Payments]
+    tally: Tally, offered: np.ndarray, beliefs: np.ndarray, hints: Sequence[RewardModel]
 ) -> tuple[np.ndarray, float, np.ndarray]:
     """The slopes, the constant and the covariance of both. Each pair counts once, however often it was tried."""
     weights, paid = tally.counts / tally.tries[tally.pairs], float(np.abs(tally.rewards).max())
     reach = np.array([np.ptp(hint.pair) + np.ptp(hint.arrival) for hint in hints])
     # A slope may well be off by 1, or by whatever it takes to change the hint's units into the real ones.
-    doubts = np.r_[np.maximum(1, np.ptp(tally.rewards) / np.maximum(reach.max(), 1e-9 * paid + TINY)) * (reach > 0), 0]
-    doubts[-1] = max(paid, reach.max(), np.abs(offered).max())
-    design, left = np.c_[offered, np.ones(len(tally))] * doubts, tally.rewards - offered @ beliefs
+    scales = np.r_[np.maximum(1, np.ptp(tally.rewards) / np.maximum(reach.max(), 1e-9 * paid + TINY)) * (reach > 0), 0]
+    scales[-1] = max(paid, reach.max(), np.abs(offered).max())
+    design, left = np.c_[offered, np.ones(len(tally))] * scales, tally.rewards - offered @ beliefs
     weighted = design.T * weights
     shift, covariance = ridge(weighted @ design, weighted @ left, weights @ left**2, weights.sum(), np.ones(1))
-    shift *= doubts
-    return beliefs + shift[:-1], float(shift[-1]), covariance * np.outer(doubts, doubts)
+    shift *= scales
+    return beliefs + shift[:-1], float(shift[-1]), covariance * np.outer(scales, scales)
 
 
 def _grouped(tally: Tally, groups: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, float]:
