@@ -4,4 +4,5 @@ set -euo pipefail
 EXTRAS=dev
 source "$(dirname "$0")/setup.sh"
 cd "$root"
+"$bin/python" -m compileall -q mftorch # once, for the many processes that the tests start
 exec "$bin/pytest" --numprocesses auto --maxprocesses 4 --dist worksteal "$@"

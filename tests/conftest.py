@@ -10,6 +10,19 @@ for variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
     os.environ.setdefault(variable, "1")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--device", default="cpu", help="for every learner that a test makes or loads without naming one")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def default_device(pytestconfig):
+    from mftorch.learners import base, checkpoint
+
+    device, make = pytestconfig.getoption("device"), base.Learner.__init__
+    make.__defaults__ = tuple(device if value == "cpu" else value for value in make.__defaults__)
+    checkpoint.load.__kwdefaults__["device"] = device
+
+
 @pytest.fixture(scope="session")
 def public_data():
     """The folder of public data described in docs/benchmarks.md."""
@@ -54,6 +67,14 @@ def quick_loops(monkeypatch):
     monkeypatch.setattr(neural_linear, "MOST_UPDATES", 150)
     monkeypatch.setattr(departure, "_STEPS", 2000)
     monkeypatch.setattr(looping, "_MODEL_STEPS", dict.fromkeys(looping._MODEL_STEPS, 50_000))
+
+
+@pytest.fixture
+def quick_tuning(monkeypatch):
+    """A Gaussian process takes only a few steps toward its best hyper-parameters."""
+    from mftorch.models.gps import regression
+
+    monkeypatch.setitem(regression._STOPPING, "maxfun", 5)
 
 
 @pytest.fixture

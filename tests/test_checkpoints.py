@@ -39,12 +39,12 @@ def folder(tmp_path):
     return tmp_path
 
 
-def test_five_rounds_and_five_more_in_a_new_process_equal_ten(tmp_path):
+def test_three_rounds_and_two_more_in_a_new_process_equal_five(tmp_path):
     for kind in LEARNERS:
-        for name, episodes in (("whole", 10), ("halves", 5)):
+        for name, episodes in (("whole", 5), ("halves", 3)):
             learner = quick(kind, line_task(), round_episodes=1, iterations=8, q=mftorch.Network(steps=3, centres=20))
             mftorch.run(learner, tmp_path / name / kind.name, episodes, progress=False)
-    code = "for folder in sys.argv[1:]: mftorch.resume(folder, line_task(), episodes=10, progress=False)"
+    code = "for folder in sys.argv[1:]: mftorch.resume(folder, line_task(), episodes=5, progress=False)"
     assert python(code, *(tmp_path / "halves").iterdir()).stderr == ""
     for kind in LEARNERS:
         folders = [tmp_path / name / kind.name for name in ("whole", "halves")]

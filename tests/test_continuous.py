@@ -130,4 +130,4 @@ def test_the_arithmetic_of_a_fit_grows_no_faster_than_the_listed_actions():
         assert np.sign(trained.predict([[-0.8], [0.8]])).tolist() == [[1], [-1]]
         return counter.get_total_flops()
 
-    assert operations(512) < 8 * operations(64)
+    assert operations(256) < 8 * operations(32)

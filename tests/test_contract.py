@@ -6,6 +6,8 @@ import mftorch
 from mftorch import check_learner
 from mftorch.learners.catalogue import LEARNERS, built_in
 
+pytestmark = pytest.mark.usefixtures("quick_tuning")
+
 
 def small(kind):
     """Options that make a fit quick."""

@@ -4,6 +4,7 @@ import csv
 import json
 import re
 import shlex
+import sys
 from dataclasses import fields
 from pathlib import Path
 
@@ -23,7 +24,7 @@ SMALL = {"steps": 15, "width": 16, "centres": 40, "iterations": 12, "low_steps":
 
 
 @pytest.fixture
-def small_fits(monkeypatch):
+def small_fits(monkeypatch, quick_tuning):
     """Every learner and network is small, whether Python or the command line makes it."""
     usual = settings.Options.of.__func__
 
@@ -33,7 +34,8 @@ def small_fits(monkeypatch):
     monkeypatch.setattr(settings.Options, "of", classmethod(of))
 
 
-def test_the_readmes_example_swings_the_pendulum_up(follow):
+def test_the_readmes_example_swings_the_pendulum_up(follow, small_fits, monkeypatch):
+    monkeypatch.setattr(sys.modules[__name__], "SMALL", {"low_steps": 10_000})
     assert follow("README.md")[1]["learner"].evaluate(5).mean() > -400  # random torques give about -1200
 
 
