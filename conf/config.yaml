@@ -33,7 +33,7 @@ hydra:
     dir: outputs/${now:%Y-%m-%d_%H-%M-%S}_${unique:}
   sweep:
     dir: outputs/${now:%Y-%m-%d_%H-%M-%S}_${unique:}
-    subdir: ${slug:${hydra.job.override_dirname}}
+    subdir: ${swept:}
   help:
     app_name: mftorch
     template: |

@@ -2,9 +2,14 @@
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 bin=$root/.venv/bin
 stamp=$root/.venv/installed${EXTRAS:+-$EXTRAS}
-if ! cat "$root/pyproject.toml" "$root/constraints.txt" | cmp -s - "$stamp"; then
+if ! cat "$root/pyproject.toml" "$root/.python-version" | cmp -s - "$stamp"; then
     echo "Installing into $root/.venv. The first time takes a few minutes." >&2
-    "${PYTHON:-python3}" -m venv "$root/.venv"
-    "$bin/pip" install --quiet --constraint "$root/constraints.txt" --editable "$root${EXTRAS:+[$EXTRAS]}"
-    cat "$root/pyproject.toml" "$root/constraints.txt" > "$stamp"
+    python=${PYTHON:-$(command -v "python$(cat "$root/.python-version")" || echo python3)}
+    [ "$("$bin/python" --version 2>&1)" = "$("$python" --version)" ] || "$python" -m venv --clear "$root/.venv"
+    if [ -n "$EXTRAS" ]; then # Box2D is compiled here, and does not ask for the SWIG that this takes
+        "$bin/pip" install --quiet setuptools swig
+        PATH=$bin:$PATH "$bin/pip" install --quiet --no-build-isolation box2d-py
+    fi
+    "$bin/pip" install --quiet --editable "$root${EXTRAS:+[$EXTRAS]}"
+    cat "$root/pyproject.toml" "$root/.python-version" > "$stamp"
 fi

@@ -111,37 +111,6 @@ def test_one_state_has_the_values_that_it_has_in_a_batch(style, steps):
     assert values.ranking(states).argmax(1).tolist() == values(states).argmax(1).tolist()
 
 
-@pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("solver", ["fitted", "q_lambda", "ppo"])
-def test_a_trace_gives_the_networks_own_numbers_and_can_be_copied(solver):
-    name = "Pendulum-v1" if solver == "ppo" else "CartPole-v1"
-    task = mftorch.Task(name, name, horizon=20)
-    policy = quick(mftorch.MFMC, task, solver=solver, low_steps=600).fit().values
-    inference = policy._inference if solver == "ppo" else policy.ranking
-    states = np.random.default_rng(0).normal(0, 0.3, (150, 1, len(task.layout)))
-    inference.calls = 0
-    before, _, traced = ([inference(state) for state in states] for _ in range(3))
-    assert isinstance(inference.single, torch.jit.ScriptFunction)
-    np.testing.assert_array_equal(traced, before)
-    np.testing.assert_array_equal(deepcopy(inference)(states[0]), before[0])
-
-
-def test_python_in_a_users_network_keeps_running():
-    class Counting(nn.Linear):
-        calls = 0
-
-        def forward(self, inputs):
-            Counting.calls += 1
-            return super().forward(inputs)
-
-    q = mftorch.Network(lambda inputs: Counting(inputs, 4), steps=2)
-    learner = mftorch.FQI(mftorch.Task(target=logs(Line(), 50), gamma=0.5), q, fill=0).fit()
-    Counting.calls = 0
-    for _ in range(300):
-        learner.predict([0.0])
-    assert Counting.calls == 300
-
-
 def test_copies_keep_rare_outcomes():
     rng = np.random.default_rng(0)
     states, asked = rng.uniform(-1, 1, (2, 2000, 2))

@@ -8,7 +8,7 @@ from pkgutil import resolve_name
 from typing import Any
 
 from hydra.errors import InstantiationException
-from hydra.utils import instantiate
+from hydra.utils import UNSAFE_DISABLE_EXECUTION_CHECKS, instantiate
 from omegaconf import DictConfig
 
 from mftorch.cli.secrets import masked, resolved
@@ -84,7 +84,8 @@ def _value(value: Any, name: str, group: str) -> Any:
     if not isinstance(value, dict):
         return value
     try:
-        return instantiate(value | ({"_partial_": True} if name in _MODULES else {}), _convert_="all")
+        node = value | ({"_partial_": True} if name in _MODULES else {})
+        return instantiate(node, _convert_="all", _execution_whitelist_=UNSAFE_DISABLE_EXECUTION_CHECKS)
     except InstantiationException as error:
         if isinstance(error.__cause__, MftorchError):
             raise error.__cause__ from None

@@ -15,9 +15,11 @@ from typing import Any
 
 import hydra
 from hydra.core.config_store import ConfigStore
+from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override, Quote, QuotedString
 from hydra.errors import HydraException
+from hydra.utils import UNSAFE_DISABLE_EXECUTION_CHECKS
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 from yaml import YAMLError
@@ -111,7 +113,7 @@ class Line:
         root = CONF
         if self.name != "config" and self.folder is not None:
             root, overrides = self.folder.resolve(), [f"hydra.searchpath=[{quoted(f'file://{CONF}')}]", *overrides[1:]]
-        with hydra.initialize_config_dir(str(root), version_base="1.3"):
+        with hydra.initialize_config_dir(str(root)):
             return hydra.compose(self.name, overrides, return_hydra_config=with_hydra)
 
     def _explain(self, error: Exception, overrides: list[str]) -> str:
@@ -136,7 +138,8 @@ def quoted(text: object) -> str:
 
 
 def launch(job: Callable[[DictConfig], Any], arguments: list[str] | Line) -> None:
-    """Let Hydra compose the command line and call `job` with each config."""
+    """Let Hydra compose the command line and call `job` with each config. A config is the user's own program, and may
+    name any code. One that comes from a run folder is checked in `saved.py`."""
     line, flags = (arguments, []) if isinstance(arguments, Line) else Line.parse(arguments)
     if not flags:
         _require_folder(line.compose(with_hydra=True), line.multirun)
@@ -151,7 +154,7 @@ def launch(job: Callable[[DictConfig], Any], arguments: list[str] | Line) -> Non
 
     original, sys.argv = sys.argv, ["mftorch", *arguments]
     try:
-        hydra.main(str(CONF), "config", version_base="1.3")(checked_job)()
+        hydra.main(str(CONF), "config", execution_whitelist=UNSAFE_DISABLE_EXECUTION_CHECKS)(checked_job)()
     finally:
         sys.argv = original
 
@@ -199,15 +202,20 @@ def _with_line(parser: ArgumentParser) -> ArgumentParser:
 def _register() -> None:
     options = {name: asdict(kind()) for name, kind in _OPTIONS.items()}
     for name, node in (options | {"built_in": dict.fromkeys(_BUILT_IN), "task": dict.fromkeys(_TASK)}).items():
-        ConfigStore.instance().store(name, node, group="hydra/options")
+        ConfigStore.instance().store(name, node, group="hydra/options", replace=True)
     # Runs started in the same second must not share a folder.
     unique = uuid.uuid4().hex[:6]
-    OmegaConf.register_new_resolver("unique", lambda: unique, replace=True)
-    OmegaConf.register_new_resolver("slug", _slug, replace=True)
+    OmegaConf.register_resolver("unique", lambda: unique, replace=True)
+    OmegaConf.register_resolver("swept", _swept, replace=True)
 
 
-def _slug(text: str) -> str:
-    """A folder name for the swept overrides, which may hold slashes and be of any length."""
+def _swept(*, _root_: DictConfig) -> str:
+    """A folder name for the swept overrides, which may hold slashes and be of any length. Hydra's own name for them
+    would spell out the environment variables that they read."""
+    node = _root_.hydra if "hydra" in _root_ else HydraConfig.get()
+    given: Any = OmegaConf.to_container(node.overrides.task, resolve=False)
+    fixed = set(node.job.config.override_dirname.exclude_keys)
+    text = ",".join(sorted(str(each.input_line) for each in Line(given).parsed() if each.key_or_group not in fixed))
     plain = re.sub(r"[^\w=,.+-]", "_", text)[:120]
     return plain or "run" if plain == text else f"{plain}_{zlib.crc32(text.encode()):08x}"
 

@@ -10,7 +10,7 @@ from filelock import FileLock
 
 from mftorch.data.files import replacing
 
-Arrays = dict[str, np.ndarray]
+type Arrays = dict[str, np.ndarray]
 
 
 @dataclass(frozen=True)

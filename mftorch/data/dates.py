@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 DAY = 86_400.0
-Require = Callable[[np.ndarray, str], None]  # names the first cell that is not valid, and what was expected
+type Require = Callable[[np.ndarray, str], None]  # names the first cell that is not valid, and what was expected
 
 _OFFSET = r"(Z|[-+]\d\d:?\d\d)$"
 _NO_COLONS = r"^(\d{8}[ T]?|[\d/.-]{8,10}[ T])(\d\d)(\d\d)(\d\d(?:\.\d+)?)?($|[ Z+-])"

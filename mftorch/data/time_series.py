@@ -17,7 +17,7 @@ from mftorch.settings import checked
 if TYPE_CHECKING:
     import pandas as pd
 
-Reward = Callable[["pd.DataFrame"], Any]
+type Reward = Callable[["pd.DataFrame"], Any]
 Period = Sequence[Any]  # the first and the last time, either of which may be None
 
 # Each season's column, its period, the seconds in its unit, its value on 1 January 1970 and its first value

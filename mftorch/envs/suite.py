@@ -21,7 +21,7 @@ from mftorch.tasks.task import Task
 GAPS = ("mild", "large", "misleading", "noise", "perfect")
 TORQUE_LEVELS = 5
 
-Change = Callable[[str], gym.Env]  # makes a simulator from the real environment's id
+type Change = Callable[[str], gym.Env]  # makes a simulator from the real environment's id
 
 _NOISE_END_CHANCE, _NOISE_REACH = 0.02, 3.0
 

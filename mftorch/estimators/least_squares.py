@@ -9,7 +9,7 @@ from scipy import stats
 from scipy.optimize import least_squares
 
 # A (P,) point, and the number of a set of random draws, to (W, L, B) errors, with NaN wherever there is no row
-Errors = Callable[[np.ndarray, int], np.ndarray]
+type Errors = Callable[[np.ndarray, int], np.ndarray]
 
 PRIOR_SPREAD = 12**-0.5  # that of a uniform draw from the range
 _PASSES, _EVALUATIONS = 3, 8

@@ -14,7 +14,7 @@ from torch.nn.functional import silu
 from mftorch.models.adam import Adam
 from mftorch.models.devices import training
 
-Loss = Callable[[Tensor, Tensor], Tensor]  # of outputs and what they should be, entry by entry
+type Loss = Callable[[Tensor, Tensor], Tensor]  # of outputs and what they should be, entry by entry
 
 MEMBERS = 5
 _RATE, _MINIBATCH = 5e-3, 128

@@ -10,7 +10,7 @@ from sklearn.gaussian_process.kernels import RBF, ConstantKernel, Kernel, WhiteK
 from mftorch.errors import InputError, NumericalError
 from mftorch.models.gps.regression import TUNING_ROWS
 
-Prediction = tuple[np.ndarray, np.ndarray]  # means and their variances
+type Prediction = tuple[np.ndarray, np.ndarray]  # means and their variances
 
 _CHUNK_ROWS = 1024
 _MOST_RANK = 3000

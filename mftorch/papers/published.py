@@ -8,7 +8,7 @@ class Point(NamedTuple):
     error: float | None = None  # its standard error, where that is known
 
 
-Published = dict[str, dict[int, Point]]  # each method's points, by high-fidelity episodes
+type Published = dict[str, dict[int, Point]]  # each method's points, by high-fidelity episodes
 
 
 def _curves(episodes: tuple[int, ...], **methods: list) -> Published:

@@ -11,7 +11,7 @@ from mftorch.errors import NumericalError
 from mftorch.models.q.q_function import ActionValues, Design, QFunction
 from mftorch.tasks.domain import legal_or_all
 
-Backup = Callable[[Tensor], Tensor]  # (M, A) values of the design's queries to (N,) targets
+type Backup = Callable[[Tensor], Tensor]  # (M, A) values of the design's queries to (N,) targets
 
 
 def thinned(samples: Samples, weights: np.ndarray, rows: float, rng: np.random.Generator) -> tuple[Samples, np.ndarray]:

@@ -10,8 +10,8 @@ from mftorch.data.samples import Samples
 from mftorch.tasks.actions import draw
 from mftorch.tasks.system import Policy
 
-Step = Callable[[np.ndarray, np.ndarray], Samples]  # one step from each of the states, with each its action
-Scores = Callable[[np.ndarray], np.ndarray]  # (N, D) states to (N, A) values, minus infinity for illegal actions
+type Step = Callable[[np.ndarray, np.ndarray], Samples]  # one step from each of the states, with each its action
+type Scores = Callable[[np.ndarray], np.ndarray]  # (N, D) states to (N, A) values, minus infinity for illegal actions
 
 _MOST_COMPARED_ACTIONS = 8
 _SELECTION_STEPS, _MOST_EPISODES, _LONGEST_EPISODE, _RISK_ROWS = 9600, 100, 400, 2000

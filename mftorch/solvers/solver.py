@@ -24,9 +24,9 @@ from mftorch.tasks.experience import Experience
 from mftorch.tasks.task import Task
 from mftorch.worlds.world import World
 
-Metrics = dict[str, float | np.ndarray]  # an array is shown as a histogram
-Trained = ActionValues | Actor  # for listed actions, and for continuous ones
-Guide = Callable[[Samples, np.ndarray], Values]  # values that show where a policy will go, given weighted samples
+type Metrics = dict[str, float | np.ndarray]  # an array is shown as a histogram
+type Trained = ActionValues | Actor  # for listed actions, and for continuous ones
+type Guide = Callable[[Samples, np.ndarray], Values]  # values that show where a policy will go, given weighted samples
 
 
 class Owner(Protocol):

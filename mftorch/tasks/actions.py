@@ -17,7 +17,7 @@ from mftorch.errors import InputError
 if TYPE_CHECKING:
     from mftorch.tasks.continuous import ContinuousActions
 
-Levels = int | Sequence[float] | Sequence[Sequence[float]]
+type Levels = int | Sequence[float] | Sequence[Sequence[float]]
 
 MAX_ACTIONS = 512
 

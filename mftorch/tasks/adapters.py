@@ -9,7 +9,7 @@ import numpy as np
 
 from mftorch.tasks.batch_env import beneath_plain_wrappers
 
-Setter = Callable[[Any, Any], None]
+type Setter = Callable[[Any, Any], None]
 
 _SPEED_LIMIT = 10  # some of the MuJoCo tasks clip the speeds that they show
 _CLIPPING = {"HopperEnv": slice(-6, None), "Walker2dEnv": slice(-9, None), "InvertedDoublePendulumEnv": slice(5, 8)}

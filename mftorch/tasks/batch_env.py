@@ -6,7 +6,7 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
 
-Outcome = tuple[np.ndarray, np.ndarray, np.ndarray]
+type Outcome = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 
 class BatchEnv(gym.Env):

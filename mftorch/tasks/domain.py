@@ -13,7 +13,7 @@ from mftorch.tasks.deadline import Deadline
 from mftorch.tasks.guard import Guard
 from mftorch.tasks.task import Task
 
-Values = Callable[[np.ndarray], np.ndarray]  # (N, D) states to the (N, A) values of listed actions
+type Values = Callable[[np.ndarray], np.ndarray]  # (N, D) states to the (N, A) values of listed actions
 
 
 class Domain:

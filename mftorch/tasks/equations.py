@@ -19,7 +19,7 @@ from mftorch.tasks.rows import Rows
 if TYPE_CHECKING:
     import pandas as pd
 
-Dynamics = Callable[["pd.DataFrame"], Mapping[str, Any]]
+type Dynamics = Callable[["pd.DataFrame"], Mapping[str, Any]]
 
 # Shares of the logged changes. Evaporation or a leak stays well below the first. Beyond the second, to say that nothing
 # changes is far nearer the truth, and limits inside the equations would spoil any correction.

@@ -13,8 +13,8 @@ from mftorch.data.table_file import column_key
 from mftorch.data.transitions import LARGEST, numbers
 from mftorch.errors import InputError, suggestion
 
-Path = tuple[str | int, ...]
-Periodic = Mapping[Any, float]
+type Path = tuple[str | int, ...]
+type Periodic = Mapping[Any, float]
 
 MAX_COLUMNS = 50_000
 MAX_LABELS = 20_000

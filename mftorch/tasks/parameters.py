@@ -13,7 +13,7 @@ import numpy as np
 from mftorch.errors import InputError, suggestion
 from mftorch.tasks.system import EnvLike, make_env
 
-Ranges = Mapping[str, Any]  # a parameter's name to its (least, most), or a simulator's name to ranges of its own
+type Ranges = Mapping[str, Any]  # a parameter's name to its (least, most), or a simulator's name to ranges of its own
 
 
 @dataclass(frozen=True)

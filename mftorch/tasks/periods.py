@@ -25,7 +25,8 @@ class Periods(NamedTuple):
             first, last, zero = (
                 np.array([times.min(), times.max(), origin]).astype("datetime64[s]").astype(f"datetime64[{kind}]")
             )
-            starts = np.arange(first - (first - zero).astype(int) % size, last + size + 1, size)
+            length = np.timedelta64(size, kind)
+            starts = np.arange(first - (first - zero) % length, last + length + np.timedelta64(1, kind), length)
             periods = cls(unit, starts.astype("datetime64[D]").astype(float) * DAY, list(map(str, starts[:-1])))
             if periods.whole(times).sum() >= least:
                 return periods

@@ -41,8 +41,8 @@ class Rollout:
             raise InputError("A rollout of whole episodes needs policy='random' or policy='learned'.")
 
 
-SourceLike = Transitions | Rollout | PathLike[str] | EnvLike
-Sources = SourceLike | Sequence[SourceLike] | Mapping[str, SourceLike]
+type SourceLike = Transitions | Rollout | PathLike[str] | EnvLike
+type Sources = SourceLike | Sequence[SourceLike] | Mapping[str, SourceLike]
 
 
 def named_sources(sources: Sources | None) -> dict[str, Transitions | Rollout]:

@@ -20,9 +20,9 @@ from mftorch.tasks.observations import ObservationCodec
 from mftorch.tasks.vector import FirstCopy
 from mftorch.tasks.wrappers import refuse_running_statistics, time_limit
 
-EnvLike = str | gym.Env | VectorEnv | Callable[[], gym.Env | VectorEnv]
-Policy = Callable[[np.ndarray], np.ndarray]  # (N, D) states to N behaviours, which the actions' codec draws from
-Result = tuple[np.ndarray, float, bool, bool]  # of a step: the next state, the reward, terminated and truncated
+type EnvLike = str | gym.Env | VectorEnv | Callable[[], gym.Env | VectorEnv]
+type Policy = Callable[[np.ndarray], np.ndarray]  # (N, D) states to N behaviours, which the actions' codec draws from
+type Result = tuple[np.ndarray, float, bool, bool]  # of a step: the next state, the reward, terminated and truncated
 
 ENDLESS = 10_000  # an episode with no declared limit is cut after this many steps
 LONGEST = 120_000  # or after this many while it is scored; a year of five-minute steps fits

@@ -15,7 +15,7 @@ import gymnasium as gym
 
 from mftorch.errors import InputError, MftorchError
 
-Job = tuple[Any, ...] | None  # a method's arguments, or None for no call
+type Job = tuple[Any, ...] | None  # a method's arguments, or None for no call
 
 _SECONDS_TO_CLOSE = 5
 

@@ -10,7 +10,7 @@ _PREFIX = "parameters/"
 _PARTS = ("estimate", "low", "high", "identified")
 _WIDEST = 0.5  # of its range, which the interval of an identified parameter may cover
 
-History = list[dict[str, float]]
+type History = list[dict[str, float]]
 
 
 class Estimate(float):

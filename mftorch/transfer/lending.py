@@ -11,7 +11,7 @@ from mftorch.models.inputs import Extension, Scale, belief
 from mftorch.tasks.equations import Schema
 from mftorch.tasks.rows import Rows
 
-Weigh = Callable[[Samples, np.ndarray, Belief, Belief], tuple[np.ndarray, np.ndarray]]
+type Weigh = Callable[[Samples, np.ndarray, Belief, Belief], tuple[np.ndarray, np.ndarray]]
 
 _SHARED_ROWS = 0.5  # of the target's, which a source must cover for the two to be compared at the same times
 _SHARED_WEATHER = 0.5  # the least correlation of two sites' departures from their seasonal means

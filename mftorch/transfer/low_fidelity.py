@@ -31,7 +31,7 @@ from mftorch.worlds.rollouts import Lanes, scores
 from mftorch.worlds.simulated import COPIES, simulated_world, takes_turns
 from mftorch.worlds.world import MarkovWorld, Repaid, World
 
-Move = Callable[[Samples], Samples]  # toward what the real system would have done
+type Move = Callable[[Samples], Samples]  # toward what the real system would have done
 
 _COVER_STEPS, _MOST_NUMBERS = 10_000, 2_000_000  # beside a solver that plays
 _STAGES = 4  # in which a simulator that cannot be set to a state is covered

@@ -23,7 +23,7 @@ from mftorch.transfer.pairing import Pairing, pair
 from mftorch.transfer.source_report import Transferred, source_report
 from mftorch.transfer.source_samples import in_own_order, source_samples
 
-Weigh = Callable[[Samples, np.ndarray, Belief, Belief], tuple[np.ndarray, np.ndarray]]
+type Weigh = Callable[[Samples, np.ndarray, Belief, Belief], tuple[np.ndarray, np.ndarray]]
 
 _NEGLIGIBLE = 1e-3
 

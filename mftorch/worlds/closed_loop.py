@@ -10,7 +10,7 @@ from mftorch.tasks.loop import Loop, Running
 from mftorch.tasks.system import by_episode
 from mftorch.worlds.world import Moves, World
 
-Act = Callable[[np.ndarray, np.ndarray], np.ndarray]  # numbered lanes and their views, to encoded actions
+type Act = Callable[[np.ndarray, np.ndarray], np.ndarray]  # numbered lanes and their views, to encoded actions
 _DISTANCES = 2.0, 1.5, 1.0, 0.5, 0.0  # from the limits, in margins
 
 

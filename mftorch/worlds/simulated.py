@@ -14,7 +14,7 @@ from mftorch.tasks.system import Result, reset_seed
 from mftorch.tasks.vector import FirstCopy
 from mftorch.worlds.world import MarkovWorld, Moves, StepFunction, World
 
-Spend = Callable[[int], None]  # is told of each simulator step
+type Spend = Callable[[int], None]  # is told of each simulator step
 
 COPIES = 32  # more would not make the policy's share of a step any smaller
 _QUICK = 1e-3  # seconds a step; beside a slower one, acting for a single lane costs nothing

@@ -9,7 +9,7 @@ import numpy as np
 
 from mftorch.data.samples import Samples
 
-StepFunction = Callable[[np.ndarray, np.ndarray, np.random.Generator], Samples]  # one step from each state
+type StepFunction = Callable[[np.ndarray, np.ndarray, np.random.Generator], Samples]  # one step from each state
 
 
 class Moves(NamedTuple):

@@ -5,8 +5,7 @@ The README's picture is FOLDER/steps.png.
 
 Each run is kept in FOLDER, and running this again makes only the missing or failed ones. After a change to the
 learners, use a new FOLDER. scripts/learning/plan.py holds the budgets. The peers' results are read from peers.csv,
-which scripts/learning/peers_dqn.py and scripts/learning/peers_offline.py write. LunarLander needs `pip install
-"gymnasium[box2d]"`.
+which scripts/learning/peers_dqn.py and scripts/learning/peers_offline.py write. LunarLander needs the extra `box2d`.
 """
 
 import os

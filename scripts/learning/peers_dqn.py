@@ -1,6 +1,6 @@
 """Stable-Baselines3's DQN on the Gymnasium suite: from scratch, and pre-trained in the simulator and fine-tuned.
 
-    python -m venv PEERS && PEERS/bin/pip install -c constraints.txt . "gymnasium[box2d]" stable-baselines3==2.9.2
+    python -m venv PEERS && PEERS/bin/pip install ".[box2d]" stable-baselines3==2.9.2
     PEERS/bin/python -m scripts.learning.peers_dqn outputs/peers [TASK ...] --settled
 
 The folder keeps the pre-trained networks. Results are added to scripts/learning/peers.csv, and only missing runs are

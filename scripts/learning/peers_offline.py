@@ -1,6 +1,6 @@
 """d3rlpy's NFQ and DiscreteCQL on the papers' tasks, with the generated sources and uniform real episodes pooled.
 
-    python -m venv PEERS && PEERS/bin/pip install -c constraints.txt . && PEERS/bin/pip install d3rlpy==2.8.1
+    python -m venv PEERS && PEERS/bin/pip install . && PEERS/bin/pip install d3rlpy==2.8.1
     PEERS/bin/python -m scripts.learning.peers_offline outputs/peers
 
 d3rlpy needs an older Gymnasium, and so an environment of its own. The folder keeps the sources' samples. Results are

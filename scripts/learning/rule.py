@@ -11,7 +11,7 @@ from mftorch.envs.suite import TORQUE_LEVELS, suite_env, suite_task
 from mftorch.estimators.dynamic_programming import expected_score
 from mftorch.experiments.evaluation import exact
 
-Actor = Callable[[np.ndarray], Any]  # a batch of observations to a batch of the environment's actions
+type Actor = Callable[[np.ndarray], Any]  # a batch of observations to a batch of the environment's actions
 
 FIRST_SEED = 2000
 HELD_OUT = ("mountain_car", "taxi", "lunar_lander")

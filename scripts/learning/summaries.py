@@ -9,7 +9,7 @@ import numpy as np
 from mftorch.estimators.bootstrap import bootstrap_mean
 from mftorch.estimators.intervals import Interval
 
-BySeed = dict[int, float]
+type BySeed = dict[int, float]
 
 
 def number(value: float) -> str:

@@ -12,7 +12,7 @@ venv/bin/pip wheel --quiet --no-deps --wheel-dir wheels ./clone
 mkdir empty
 cd empty
 for package in "$scratch"/wheels/*.whl "git+file://$root"; do
-    ../venv/bin/pip install --quiet --constraint "$root/constraints.txt" "$package"
+    ../venv/bin/pip install --quiet "$package"
     for config in "$scratch"/clone/conf/*/*.yaml; do
         ../venv/bin/mftorch "$(basename "$(dirname "$config")")=$(basename "$config" .yaml)" --cfg job > /dev/null
     done

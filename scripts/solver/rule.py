@@ -11,7 +11,7 @@ import gymnasium as gym
 import numpy as np
 from scipy.optimize import minimize
 
-Actor = Callable[[np.ndarray], Any]  # a batch of observations to a batch of the environment's actions
+type Actor = Callable[[np.ndarray], Any]  # a batch of observations to a batch of the environment's actions
 
 FIRST_SEED, PEER_SEEDS, PEER_SECONDS = 3000, 3, 600
 PEER_RUNS = Path(__file__).with_name("peers.jsonl")

@@ -19,7 +19,7 @@ from typing import Any
 from scripts.speed.features import FEATURES, LOG_ROWS
 from scripts.speed.process import Measured, measure
 
-Table = Iterator[list[str]]  # its header, and then its rows
+type Table = Iterator[list[str]]  # its header, and then its rows
 
 SEED = 1000
 WIDTH, BATCH = 64, 256

@@ -1,7 +1,5 @@
 """mftorch's side of the speed benchmark. scripts/speed/benchmark.py runs each function in a process of its own."""
 
-from __future__ import annotations  # so that a job loads only what it uses
-
 import statistics
 import time
 import warnings
@@ -15,7 +13,7 @@ import numpy as np
 import mftorch
 from scripts.speed.process import rate, serve, timed
 
-Figures = dict[str, Any]
+type Figures = dict[str, Any]
 
 
 def first_round(overrides: list[str]) -> Figures:

@@ -9,7 +9,7 @@ import numpy as np
 
 from scripts.speed.process import rate, serve
 
-Figures = dict[str, Any]
+type Figures = dict[str, Any]
 
 _TUNING_ROWS = 500
 _TOLERANCE = 0.02  # of the mean log-likelihood

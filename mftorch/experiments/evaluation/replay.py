@@ -19,7 +19,7 @@ from mftorch.tasks.rows import Rows
 POLICY, RECORDED, CONTROLLER = "policy", "recorded operation", "controller"
 _LONGEST_RUN = 10_000  # rows. They take about ten seconds in turn, so longer runs are cut up and played side by side.
 
-Acting = Callable[[np.ndarray, np.ndarray], np.ndarray]  # the numbers of some runs and their states, to actions
+type Acting = Callable[[np.ndarray, np.ndarray], np.ndarray]  # the numbers of some runs and their states, to actions
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ from mftorch.errors import InputError, suggestion
 from mftorch.experiments.spreadsheets import write_csv
 from mftorch.learners.base import Learner
 
-Grid = Mapping[str, float | Sequence[float]]
+type Grid = Mapping[str, float | Sequence[float]]
 
 MOST_CELLS = 1_000_000
 _SHARES = 0.03, 0.1, 0.25, 0.5, 0.75, 0.9, 0.97  # the quantiles of a skewed column that get a row

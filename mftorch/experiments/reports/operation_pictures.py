@@ -13,7 +13,7 @@ from mftorch.experiments.reports.pictures import new_figure
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-Arrays = Mapping[str, np.ndarray]
+type Arrays = Mapping[str, np.ndarray]
 
 _COLOURS = {POLICY: "#2a6fb0", RECORDED: "#30343a", CONTROLLER: "#e08a1e"}
 _MOST_LABELS = 12

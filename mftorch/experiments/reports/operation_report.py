@@ -18,7 +18,7 @@ from mftorch.experiments.text import counted, relation
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-Section = dict[str, Any]
+type Section = dict[str, Any]
 
 
 def estimate_text(run: RunRecord) -> str:

@@ -57,7 +57,7 @@ _PLANT = {
         "While learning, an action that risked leaving the limits gave way to the controller's or to a safer one.",
     ),
 }
-Series = dict[str, tuple[list[RunRecord], str]]  # a line's label to its runs and their metric
+type Series = dict[str, tuple[list[RunRecord], str]]  # a line's label to its runs and their metric
 
 
 def report(folder: str | PathLike[str]) -> Path:

@@ -19,8 +19,8 @@ from torch import Tensor
 from mftorch.errors import InputError
 from mftorch.models.devices import training
 
-KernelOption: TypeAlias = Kernel | Callable[..., Kernel] | None
-MeanOption: TypeAlias = Mean | Callable[..., Mean] | None
+type KernelOption = Kernel | Callable[..., Kernel] | None
+type MeanOption = Mean | Callable[..., Mean] | None
 
 _MOST_LENGTH_SCALES = 128  # the tuning rows cannot tell more apart, so further inputs all share one
 _REACH = 7  # logarithms that a hyper-parameter may move from its start; further, covariances become singular

@@ -8,9 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from mftorch.models.q.inference import Inference
 from mftorch.models.q.layers import Inputs, Layers, Scale
-from mftorch.models.q.q_function import in_chunks
+from mftorch.models.q.q_function import in_chunks, outputs_of
 
 if TYPE_CHECKING:
     from mftorch.tasks.continuous import ContinuousActions
@@ -81,17 +80,14 @@ class NetworkActor(Actor):
     mean: Layers
     critic: Critic | None = None  # None while it is being trained
 
-    def __post_init__(self) -> None:
-        self._inference = Inference(self.inputs, self._forward, self.mean)
-
     def best(self, states: np.ndarray) -> np.ndarray:
-        return self._inference(states).astype(float)
+        return outputs_of(self._forward, self.inputs, states).astype(float)
 
     def of_tensor(self, states: Any) -> Tensor:
         return self._forward(self.inputs(states))
 
     def _forward(self, inputs: Tensor) -> Tensor:
-        return self.mean(inputs).clamp(-1, 1)
+        return self.mean.forward(inputs).clamp(-1, 1)
 
     def quadratic(self, states: np.ndarray) -> Quadratic:
         critic = self.critic

@@ -15,7 +15,7 @@ from mftorch.models.scaling import Scaling
 _FURTHEST = 10.0  # standard deviations of an input
 _MEMORY = 0.9  # of the outputs' scale, from one rollout to the next
 
-Body = Callable[[int], nn.Module]  # from the number of inputs to a module of features
+type Body = Callable[[int], nn.Module]  # from the number of inputs to a module of features
 
 
 class _Plain(nn.Sequential):

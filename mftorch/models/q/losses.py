@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-Loss = Callable[[Tensor, Tensor], Tensor]  # of predictions and targets, entry by entry
+type Loss = Callable[[Tensor, Tensor], Tensor]  # of predictions and targets, entry by entry
 
 _HALVINGS, _STEP_HALVINGS = 24, 8  # of the interval that holds a minimum. Later steps mend a step's own error.
 _LEAST_REACH = 0.1  # of the mean residual

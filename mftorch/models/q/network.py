@@ -14,11 +14,10 @@ from mftorch.errors import InputError
 from mftorch.models.adam import Adam
 from mftorch.models.devices import on_device, training
 from mftorch.models.q.features import Features
-from mftorch.models.q.inference import Inference
 from mftorch.models.q.last_layer import Head, LastLayer
 from mftorch.models.q.layers import Body, Layers, body
 from mftorch.models.q.losses import Loss, WorkingTargets, best_constant, is_squared_error
-from mftorch.models.q.q_function import ActionValues, Design, QFunction, Regression
+from mftorch.models.q.q_function import ActionValues, Design, QFunction, Regression, outputs_of
 from mftorch.models.scaling import Scaling
 from mftorch.settings import NetworkSettings
 
@@ -112,17 +111,11 @@ class NetworkValues(ActionValues):
     head: Head
     offset: float
 
-    def __post_init__(self) -> None:
-        self._values, self._ranking = (
-            Inference(self.features.inputs, forward, self.features.body) for forward in (self._forward, self._scores)
-        )
-
     def __call__(self, states: np.ndarray) -> np.ndarray:
-        return self._values(states)
+        return outputs_of(self._forward, self.features.inputs, states)
 
-    @property
-    def ranking(self) -> Inference:
-        return self._ranking
+    def ranking(self, states: np.ndarray) -> np.ndarray:
+        return outputs_of(self._scores, self.features.inputs, states)
 
     def of_tensor(self, states: Any) -> Tensor:
         return self._forward(self.features.scaling(states).float())

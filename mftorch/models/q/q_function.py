@@ -24,6 +24,13 @@ def in_chunks(function: Callable[[slice], Tensor], count: int) -> np.ndarray:
     return parts[0].astype(float, copy=False) if len(parts) == 1 else np.concatenate(parts, dtype=float)
 
 
+def outputs_of(forward: Callable[[Tensor], Tensor], inputs: Callable[[np.ndarray], Tensor], states: np.ndarray) -> np.ndarray:
+    """`forward(inputs(states))` as an array. For a single state, chunks would cost as much as the arithmetic."""
+    if len(states) == 1:
+        return forward(inputs(states)).numpy(force=True)
+    return in_chunks(lambda rows: forward(inputs(states[rows])), len(states))
+
+
 @dataclass(frozen=True)
 class Design:
     """The part of a weighted regression that stays the same while its targets are iterated."""
@@ -47,10 +54,9 @@ class ActionValues(ABC):
     def __call__(self, states: np.ndarray) -> np.ndarray:
         """(N, A) float64 values of the (N, D) states."""
 
-    @property
-    def ranking(self) -> Callable[[np.ndarray], np.ndarray]:
-        """Gives scores that order each state's actions as the values do, and may be quicker to compute."""
-        return self
+    def ranking(self, states: np.ndarray) -> np.ndarray:
+        """Scores that order each state's actions as the values do, and may be quicker to compute."""
+        return self(states)
 
     def of_tensor(self, states: Any) -> Tensor:
         """The values of float64 states on the network's device, for tracing and for rollouts that stay there."""

@@ -7,9 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from mftorch.models.q.inference import Inference
 from mftorch.models.q.layers import Inputs, Layers, Scale
-from mftorch.models.q.q_function import ActionValues
+from mftorch.models.q.q_function import ActionValues, outputs_of
 
 # Advantage learning (Baird, 1999): the network holds each action's gap to the best this many times enlarged, so that
 # small gaps survive its errors.
@@ -35,26 +34,17 @@ class QNetwork(ActionValues):
     layers: Layers
     scale: Scale
 
-    def __post_init__(self) -> None:
-        self._values, self._ranking = (
-            Inference(self.inputs, part, self.layers) for part in (self._forward, self._leads)
-        )
-
     def __call__(self, states: np.ndarray) -> np.ndarray:
-        return self._values(states)
+        return outputs_of(self._forward, self.inputs, states)
 
-    @property
-    def ranking(self) -> Inference:
-        return self._ranking
+    def ranking(self, states: np.ndarray) -> np.ndarray:
+        return outputs_of(self.layers.forward, self.inputs, states)[:, 1:]
 
     def of_tensor(self, states: Any) -> Tensor:
         return self._forward(self.inputs(states))
 
     def _forward(self, inputs: Tensor) -> Tensor:
         return self.scale(narrowed(duelling(self.layers(inputs))))
-
-    def _leads(self, inputs: Tensor) -> Tensor:
-        return self.layers(inputs)[:, 1:]
 
     def state_dict(self) -> dict[str, Any]:
         parts = {

@@ -1,6 +1,5 @@
 """A fitted policy with one more linear layer, which the real returns have taught."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,8 +9,7 @@ from torch import Tensor
 
 from mftorch.models.q.actor import Actor, Quadratic
 from mftorch.models.q.features import Features
-from mftorch.models.q.inference import Inference
-from mftorch.models.q.q_function import ActionValues
+from mftorch.models.q.q_function import ActionValues, outputs_of
 
 
 @dataclass
@@ -21,11 +19,8 @@ class Residual:
     features: Features
     weights: Tensor  # (F, 1 + C) float64
 
-    def __post_init__(self) -> None:
-        self._inference = Inference(self.features.inputs, self._forward, self.features.body)
-
     def __call__(self, states: np.ndarray) -> np.ndarray:
-        return self._inference(states)
+        return outputs_of(self._forward, self.features.inputs, states)
 
     def of_tensor(self, states: Tensor) -> Tensor:
         return self._forward(self.features.scaling(states).float())
@@ -50,9 +45,8 @@ class CorrectedValues(ActionValues):
         added = self.residual.of_tensor(states)
         return self.base.of_tensor(states) + added[:, :1] + added[:, 1:]
 
-    @property
-    def ranking(self) -> Callable[[np.ndarray], np.ndarray]:
-        return self if self._ranks else self.base.ranking
+    def ranking(self, states: np.ndarray) -> np.ndarray:
+        return self(states) if self._ranks else self.base.ranking(states)
 
     def __post_init__(self) -> None:
         self._ranks = bool(self.residual.weights[:, 1:].any())
