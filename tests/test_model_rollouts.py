@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 from torch import nn
-from worlds import Line, logs, quick
+from worlds import Line, logs
 
 import mftorch
 from mftorch.data.samples import Samples

@@ -61,25 +61,25 @@ class Line:
     multirun: bool = False
 
     @classmethod
-    def parse(cls, arguments: list[str]) -> tuple["Line", list[str]]:
+    def parse(cls, arguments: list[str]) -> tuple[Line, list[str]]:
         """The line, and any further flags, which are Hydra's."""
         parser = _with_line(ArgumentParser(add_help=False, allow_abbrev=False))
         given, rest = parser.parse_known_intermixed_args(arguments)
         return cls._of(given), rest
 
     @classmethod
-    def of_command(cls, parser: ArgumentParser, arguments: list[str]) -> tuple["Line", Namespace]:
+    def of_command(cls, parser: ArgumentParser, arguments: list[str]) -> tuple[Line, Namespace]:
         """The line, and the command's own options, which `parser` declares."""
         given = _with_line(parser).parse_intermixed_args(arguments)
         return cls._of(given), given
 
     @classmethod
-    def _of(cls, given: Namespace) -> "Line":
+    def _of(cls, given: Namespace) -> Line:
         if given.config_dir is not None:
             _refuse_shadowed(given.config_dir)
         return cls(given.overrides, given.config_dir, given.config_name, given.multirun)
 
-    def plus(self, *overrides: str) -> "Line":
+    def plus(self, *overrides: str) -> Line:
         return replace(self, overrides=[*self.overrides, *overrides])
 
     def parsed(self) -> list[Override]:

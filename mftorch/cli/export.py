@@ -66,5 +66,5 @@ def _axis(text: str) -> tuple[str, list[float]]:
         if not 0 <= (count := (last - first) / step) <= 1e6:
             raise ValueError
         return name, [float(f"{first + step * index:.14g}") for index in range(int(count + 1e-9) + 1)]
-    except (ValueError, ZeroDivisionError):
+    except ValueError, ZeroDivisionError:
         raise InputError(f"Cannot read --grid {text}. Write level=5, level=1,2,5 or level=0:100:10.") from None

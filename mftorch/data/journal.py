@@ -85,7 +85,7 @@ def steps_after(path: Path, done: int) -> tuple[Samples, list[Entry]]:
     stepped = _stepped(records)
     records = records[header["first_step"] + stepped.cumsum() - stepped >= done]
     columns = (np.isfinite(records["reward"]), _stepped(records), records["first"], records["seconds"])
-    return _samples(records), list(map(Entry, *(column.tolist() for column in columns)))
+    return _samples(records), list(map(Entry, *(column.tolist() for column in columns), strict=True))
 
 
 def read_journal(path: Path) -> Transitions:

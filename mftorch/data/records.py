@@ -25,7 +25,7 @@ class Record:
     values: dict[str, np.ndarray]
     aside: dict[str, np.ndarray]  # the numbers of further rows that hold no data, under each reason
 
-    def __getitem__(self, rows: np.ndarray) -> "Record":
+    def __getitem__(self, rows: np.ndarray) -> Record:
         values = {name: column[rows] for name, column in self.values.items()}
         return replace(self, rows=self.rows[rows], instants=self.instants[rows], clock=self.clock[rows], values=values)
 
@@ -42,7 +42,7 @@ class Account:
     read: int = 0  # the rows of the files, before they were joined on time
 
     @classmethod
-    def of(cls, record: Record) -> "Account":
+    def of(cls, record: Record) -> Account:
         rows = len(record.rows) + sum(map(len, record.aside.values()))
         return cls(rows, dropped={reason: rows for reason, rows in record.aside.items() if len(rows)}, read=rows)
 

@@ -30,22 +30,22 @@ class Samples:
         rewards: np.ndarray,
         next_states: np.ndarray,
         terminated: np.ndarray,
-    ) -> "Samples":
+    ) -> Samples:
         """Single steps that form no episodes."""
         return cls(states, actions, rewards, next_states, terminated.astype(float), np.ones(len(states), bool))
 
     @classmethod
-    def empty(cls, columns: int) -> "Samples":
+    def empty(cls, columns: int) -> Samples:
         states, none = np.zeros((0, columns)), np.zeros(0)
         return cls.independent(states, none.astype(np.int64), none, states, none)
 
     @classmethod
-    def from_tensors(cls, tensors: dict[str, Any]) -> "Samples":
+    def from_tensors(cls, tensors: dict[str, Any]) -> Samples:
         """The Samples whose `arrays` a checkpoint has kept."""
         return cls(**{name: tensor.numpy() for name, tensor in tensors.items()})
 
     @classmethod
-    def join(cls, parts: Sequence["Samples"]) -> "Samples":
+    def join(cls, parts: Sequence[Samples]) -> Samples:
         """The rows of all parts in order. The behaviour is kept only if every row has one."""
         parts = [part for part in parts if len(part)] or parts[:1]
         if any(part.rare is not None for part in parts):
@@ -57,7 +57,7 @@ class Samples:
     def __len__(self) -> int:
         return len(self.actions)
 
-    def __getitem__(self, rows: np.ndarray | slice) -> "Samples":
+    def __getitem__(self, rows: np.ndarray | slice) -> Samples:
         if isinstance(rows, np.ndarray) and rows.dtype.kind == "i":  # `take` copies rows several times faster
             return replace(self, **{name: values.take(rows, 0) for name, values in self.arrays().items()})
         return replace(self, **{name: values[rows] for name, values in self.arrays().items()})

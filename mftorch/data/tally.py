@@ -27,7 +27,7 @@ class Tally:
     skew: np.ndarray  # and of cubes
 
     @classmethod
-    def rows(cls, samples: Samples, labels: Labels, actions: int) -> "Tally":
+    def rows(cls, samples: Samples, labels: Labels, actions: int) -> Tally:
         """One entry a sample, for `join` to merge."""
         pairs = labels.numbers(samples.states) * actions + samples.actions
         outcomes = labels.numbers(samples.next_states) + labels.count * (samples.terminated > 0.5)
@@ -35,15 +35,15 @@ class Tally:
         return cls((labels.count, actions), pairs, outcomes, ones, samples.rewards.astype(float), 0 * ones, 0 * ones)
 
     @classmethod
-    def of(cls, samples: Samples, labels: Labels, actions: int) -> "Tally":
+    def of(cls, samples: Samples, labels: Labels, actions: int) -> Tally:
         return cls.join([cls.rows(samples, labels, actions)])
 
     @classmethod
-    def chain(cls, parts: Sequence["Tally"]) -> "Tally":
+    def chain(cls, parts: Sequence[Tally]) -> Tally:
         return cls(parts[0].shape, *(np.concatenate([getattr(part, name) for part in parts]) for name in _COLUMNS))
 
     @classmethod
-    def join(cls, parts: Sequence["Tally"]) -> "Tally":
+    def join(cls, parts: Sequence[Tally]) -> Tally:
         """Equal entries merged, and all in ascending order."""
         shape, whole = parts[0].shape, cls.chain(parts)
         if not len(whole):
@@ -61,7 +61,7 @@ class Tally:
     def __len__(self) -> int:
         return len(self.pairs)
 
-    def __getitem__(self, entries: np.ndarray | slice) -> "Tally":
+    def __getitem__(self, entries: np.ndarray | slice) -> Tally:
         return Tally(self.shape, *(values[entries] for values in self.arrays().values()))
 
     def arrays(self) -> dict[str, np.ndarray]:
@@ -98,7 +98,7 @@ class Tally:
         shares = self.counts / self.tries[self.pairs]
         return csr_array((shares, self.outcomes, offsets), (len(self.tries), 2 * self.shape[0]))
 
-    def lifted(self, images: np.ndarray) -> "Tally":
+    def lifted(self, images: np.ndarray) -> Tally:
         """This tally on finer states, of which state s looks like `images[s]`.
 
         Of the fine states that look alike, a step keeps to the one of the same rank. So it leaves alone the

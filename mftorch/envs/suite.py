@@ -149,7 +149,7 @@ def suite_env(name: str, gap: str = "perfect") -> gym.Env:
     require_choice("name", name, NAMES)
     require_choice("gap", gap, GAPS)
     if name == "lunar_lander" and not (find_spec("Box2D") and find_spec("pygame")):
-        raise InputError('lunar_lander needs Box2D, which is an extra: pip install ".[box2d]" in mftorch\'s folder')
+        raise InputError('lunar_lander needs Box2D. Install SWIG, then pip install ".[box2d]" in mftorch\'s folder')
     family = _FAMILIES[name]
     if gap == "noise":
         return Noise(gym.make(family.id), family.rewards)

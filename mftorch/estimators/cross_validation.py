@@ -24,7 +24,7 @@ class CrossValidatedRidge:
 
     def fit(self, targets: np.ndarray) -> np.ndarray:
         """(P,) the coefficients at the best ridge, or zeros if that predicts no better than they do."""
-        moments, count = self.design.T @ targets, self.blocks.max() + 1
+        moments, count = self.design.T @ targets, int(self.blocks.max()) + 1
         predicted = np.zeros((len(targets), len(self.ridges)))
         for rows, spectrum in zip(self.held, self.spectra, strict=False):
             predicted[rows] = self.design[rows] @ self._solved(spectrum, moments - self.design[rows].T @ targets[rows])

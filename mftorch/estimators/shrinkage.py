@@ -97,7 +97,7 @@ class Forecasts(NamedTuple):
         sums = np.array([np.bincount(self.groups, row, len(blur)) for row in each])
         return sums - _rising(left, self.totals), left
 
-    def thinned(self, most: int) -> "Forecasts":
+    def thinned(self, most: int) -> Forecasts:
         """A random choice of the groups, with about `most` outcomes among them."""
         kept = np.random.default_rng(0).random(len(self.kinds)) * len(self.counts) < most
         rows = kept[self.groups]

@@ -35,7 +35,7 @@ def log_weight(value: np.ndarray, target: Belief, source: Belief) -> np.ndarray:
     return np.where(2 * source.variance < source.noise, log_expected_weight(value, target, source), predictive)
 
 
-def sure_shift(difference: np.ndarray, variance: np.ndarray) -> np.ndarray:
+def sure_shift(difference: np.ndarray, variance: np.ndarray | float) -> np.ndarray:
     """The part of an estimated `difference` that stands out from the estimate's `variance`."""
     squared = difference**2
     return difference * squared / np.maximum(squared + variance, np.finfo(float).tiny)

@@ -8,7 +8,7 @@ from copy import copy
 from inspect import getattr_static, isfunction
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, TypeVar
+from typing import Any
 
 import gymnasium as gym
 import numpy as np
@@ -30,7 +30,6 @@ _CELLS, _GOAL, _LENGTH = 7, 3, 6
 _LEFT, _RIGHT = 1, 2  # labels that are not indices
 _FINE, _CHANCE = -10.0, 0.2  # of a lottery, whose median is 0. Pessimism cannot turn its mean into that.
 _HOOKS = "explore", "bootstrap", "targets", "weights", "controls", "alpha", "update", "loss"
-_Part = TypeVar("_Part", Learner, QFunction)
 
 
 def check_learner(
@@ -139,7 +138,7 @@ def _check_loss(learner: Learner, probes: np.ndarray) -> None:
     _require(value > _FINE * _CHANCE / 2, f"must let the loss decide the fit, but the absolute error gave {value:.3g}")
 
 
-def _passing_through(part: _Part) -> _Part:
+def _passing_through[Part: (Learner, QFunction)](part: Part) -> Part:
     """The learner or Q-function, now with an override of each of its hooks that only calls the parent."""
     parent = type(part)
 
@@ -149,7 +148,7 @@ def _passing_through(part: _Part) -> _Part:
     return _subclassed(part, {name: passing(name) for name in _HOOKS if isfunction(getattr_static(parent, name, None))})
 
 
-def _subclassed(part: _Part, methods: dict[str, Callable[..., Any]]) -> _Part:
+def _subclassed[Part: (Learner, QFunction)](part: Part, methods: dict[str, Callable[..., Any]]) -> Part:
     """A factory may have made `part`, so it is the object that gets a subclass, such as a user would write."""
     if methods:
         part.__class__ = type(type(part).__qualname__, (type(part),), methods | {"__module__": "__main__"})

@@ -18,7 +18,7 @@ class Plan:
     eval_points: int | None  # None: after every round
 
     @classmethod
-    def of(cls, task: Task, budget: Budget | None, episodes: int | None, points: int | None) -> "Plan":
+    def of(cls, task: Task, budget: Budget | None, episodes: int | None, points: int | None) -> Plan:
         episodes = task.eval_episodes if episodes is None else checked("eval.episodes", episodes, int, 0)
         if task.high is None and episodes:
             raise InputError("eval.episodes needs a high-fidelity environment, and this task has none.")
@@ -30,7 +30,7 @@ class Plan:
         write_json(folder / PLAN, asdict(self) | {"budget": limits})
 
     @classmethod
-    def read(cls, folder: Path) -> "Plan":
+    def read(cls, folder: Path) -> Plan:
         saved = read_json(folder / PLAN)
         try:
             budget = saved["budget"] and Budget.beyond(

@@ -30,11 +30,11 @@ class Score(NamedTuple):
     episodes: float
 
     @classmethod
-    def of(cls, scores: np.ndarray) -> "Score":
+    def of(cls, scores: np.ndarray) -> Score:
         return cls(float(scores.mean()), float(scores.std(ddof=int(len(scores) > 1))), len(scores))
 
     @classmethod
-    def read(cls, metrics: dict[str, Any], tag: str) -> "Score | None":
+    def read(cls, metrics: dict[str, Any], tag: str) -> Score | None:
         return cls(metrics[tag], metrics[f"{tag}_spread"], metrics[f"{tag}_episodes"]) if tag in metrics else None
 
     def metrics(self, tag: str) -> dict[str, float]:

@@ -26,7 +26,7 @@ class Evidence(NamedTuple):
     weights: np.ndarray  # (N,)
     doubts: np.ndarray  # (N,) the standard error of each reward's mean
 
-    def joined(self, other: "Evidence") -> "Evidence":
+    def joined(self, other: Evidence) -> Evidence:
         samples = Samples.join([self.samples, other.samples])
         return Evidence(samples, np.r_[self.weights, other.weights], np.r_[self.doubts, other.doubts])
 

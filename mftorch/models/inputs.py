@@ -68,7 +68,7 @@ class Scale(NamedTuple):
     unit: float
 
     @classmethod
-    def of(cls, ours: np.ndarray, theirs: np.ndarray) -> "Scale":
+    def of(cls, ours: np.ndarray, theirs: np.ndarray) -> Scale:
         skewed = all(np.ptp(values) > 0 and stats.skew(values) > _SKEWED for values in (ours, theirs))
         return cls(min(float(np.median(np.abs(x[x != 0]))) for x in (ours, theirs)) if skewed else 0.0)
 

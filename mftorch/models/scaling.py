@@ -23,11 +23,11 @@ class Scaling:
         self.width = len(self._plain) + 2 * len(self._angles) + int(self._counts.sum())
 
     @classmethod
-    def of(cls, layout: Layout, states: np.ndarray) -> "Scaling":
+    def of(cls, layout: Layout, states: np.ndarray) -> Scaling:
         return cls.with_moments(layout, states.mean(0), states.std(0))
 
     @classmethod
-    def with_moments(cls, layout: Layout, centre: np.ndarray, spread: np.ndarray) -> "Scaling":
+    def with_moments(cls, layout: Layout, centre: np.ndarray, spread: np.ndarray) -> Scaling:
         constant = spread <= 1e-13 * np.abs(centre)
         return cls(layout, centre, np.where(constant, np.maximum(np.abs(centre), 1), spread))
 

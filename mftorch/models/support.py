@@ -33,7 +33,7 @@ class Support:
     usual: np.ndarray  # (M,) their usual action, in its own values
 
     @classmethod
-    def of(cls, layout: Layout, states: np.ndarray, actions: np.ndarray, count: int) -> "Support":
+    def of(cls, layout: Layout, states: np.ndarray, actions: np.ndarray, count: int) -> Support:
         """With no behaviour yet."""
         points = (scaling := Scaling.of(layout, states))(states)
         some = points[some_rows(len(points), _CANDIDATES)]
@@ -84,6 +84,6 @@ class Support:
         return vars(self) | {"scaling": [self.scaling.centre, self.scaling.scale]}
 
     @classmethod
-    def restore(cls, state: dict[str, Any], layout: Layout) -> "Support":
+    def restore(cls, state: dict[str, Any], layout: Layout) -> Support:
         arrays = {name: part.numpy() for name, part in state.items() if name != "scaling"}
         return cls(Scaling(layout, *(part.numpy() for part in state["scaling"])), **arrays)

@@ -22,7 +22,7 @@ class Estimates(NamedTuple):
     first: np.ndarray  # (S * A,) scratch: the step of a pair's first visit
 
     @classmethod
-    def of(cls, values: np.ndarray, moments: np.ndarray) -> "Estimates":
+    def of(cls, values: np.ndarray, moments: np.ndarray) -> Estimates:
         best = np.zeros((len(values), 1 + values.shape[1]), np.uint16)
         _rank_all(values, best)
         return cls(values, best, moments, np.zeros(values.size, np.uint32))

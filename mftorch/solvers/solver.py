@@ -25,7 +25,7 @@ from mftorch.tasks.task import Task
 from mftorch.worlds.world import World
 
 type Metrics = dict[str, float | np.ndarray]  # an array is shown as a histogram
-type Trained = ActionValues | Actor  # for listed actions, and for continuous ones
+Trained = ActionValues | Actor  # for listed actions, and for continuous ones
 type Guide = Callable[[Samples, np.ndarray], Values]  # values that show where a policy will go, given weighted samples
 
 
@@ -82,7 +82,7 @@ class Problem:
     imitation: bool = False  # the world is only a model of a simulator
 
     @classmethod
-    def of(cls, samples: Samples) -> "Problem":
+    def of(cls, samples: Samples) -> Problem:
         return cls(samples, np.ones(len(samples)))
 
     def drawn(self, count: int, rng: np.random.Generator) -> Samples:

@@ -47,7 +47,7 @@ class Budget:
     seconds: float = math.inf
 
     @classmethod
-    def beyond(cls, ledger: Ledger, episodes: int | None, steps: int | None, seconds: float | None = None) -> "Budget":
+    def beyond(cls, ledger: Ledger, episodes: int | None, steps: int | None, seconds: float | None = None) -> Budget:
         """This much more than the ledger holds."""
         if episodes is None and steps is None and seconds is None:
             raise InputError("Give a budget: a number of high-fidelity episodes, steps or seconds.")

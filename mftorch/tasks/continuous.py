@@ -44,7 +44,7 @@ class ContinuousActions(ActionCodec):
         return f"continuous from {self.low.tolist()} to {self.high.tolist()}"
 
     @property
-    def box(self) -> "ContinuousActions":
+    def box(self) -> ContinuousActions:
         return self
 
     @property

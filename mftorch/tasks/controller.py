@@ -32,13 +32,13 @@ class Controller:
         except Exception as error:
             raise InputError(f"The controller's reset() raised {error!r}.") from error
 
-    def fresh(self) -> "Controller":
+    def fresh(self) -> Controller:
         """For a new episode. One that keeps state is copied, so that episodes can run side by side."""
         if (other := self.twin()) is not self:
             other.reset()
         return other
 
-    def twin(self) -> "Controller":
+    def twin(self) -> Controller:
         """One that goes on from here without disturbing this one."""
         if not self.stateful:
             return self
@@ -78,7 +78,7 @@ class Controller:
         """(N, K) its actions for states that have no past."""
         return self.each([self.fresh() for _ in states], states)
 
-    def each(self, copies: Sequence["Controller"], states: np.ndarray) -> np.ndarray:
+    def each(self, copies: Sequence[Controller], states: np.ndarray) -> np.ndarray:
         """(N, K) the action of each copy in its own state."""
         actions: list[Any] = []
         for one, observation in zip(copies, self.observations.decode_all(states), strict=True):

@@ -201,7 +201,7 @@ class Equations:
             raise InputError(f"{who} must return {len(rows)} numbers, one a step, not shape {values.shape}.")
         if not (valid := np.abs(values) < LARGEST).all():
             row = valid.argmin()
-            state = ", ".join(map("{}={:g}".format, self.schema.layout.names, rows.states[row]))
+            state = ", ".join(map("{}={:g}".format, self.schema.layout.names, rows.states[row], strict=True))
             raise InputError(
                 f"{who} gave {values[row]:g} for the action {rows.actions[row]:g} at {state}. Training reaches "
                 "states that the logs do not, so keep each column within its physical limits."

@@ -33,14 +33,14 @@ class Guard:
     confounded: bool = False  # what they do show misleads
 
     @classmethod
-    def marking(cls, task: Task, states: np.ndarray) -> "Guard":
+    def marking(cls, task: Task, states: np.ndarray) -> Guard:
         """One that only tells which states are like those that training covered."""
         support = Support.of(task.layout, states, np.zeros(len(states), int), 1)
         support.known = support.known.repeat(len(_levels(task)), 1)
         return cls(task, support, None)
 
     @classmethod
-    def of(cls, task: Task, target: Samples, sources: list[Samples]) -> "Guard":
+    def of(cls, task: Task, target: Samples, sources: list[Samples]) -> Guard:
         every, codec = Samples.join([target, *sources]), task.actions
         support = Support.of(task.layout, every.states, _numbered(task, every.actions), len(_levels(task)))
         ordered = codec.continuous or codec.levels is not None
@@ -109,7 +109,7 @@ class Guard:
         return {name: getattr(self, name) for name in _FACTS} | {"support": self.support.state_dict()}
 
     @classmethod
-    def restore(cls, state: dict[str, Any], task: Task) -> "Guard":
+    def restore(cls, state: dict[str, Any], task: Task) -> Guard:
         return cls(task, Support.restore(state["support"], task.layout), *(state[name] for name in _FACTS))
 
 

@@ -88,7 +88,7 @@ def _ranges(given: Mapping[str, Any]) -> dict[str, tuple[float, float]]:
     for name, value in given.items():
         try:
             low, high = map(float, [] if isinstance(value, str) else value)
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             low = high = np.nan
         if not -np.inf < low < high < np.inf:
             raise InputError(f"The parameter '{name}' needs a range (least, most) of finite numbers, not {value!r}.")

@@ -19,14 +19,14 @@ class Periods(NamedTuple):
     labels: list[str]  # when each starts
 
     @classmethod
-    def of(cls, times: np.ndarray, origin: float, dated: bool) -> "Periods":
+    def of(cls, times: np.ndarray, origin: float, dated: bool) -> Periods:
         """For rows with these (N, 2) times. Years start in the month of `origin`, so that water years stay whole."""
         for unit, (kind, size, least) in _UNITS.items() if dated else ():
             first, last, zero = (
                 np.array([times.min(), times.max(), origin]).astype("datetime64[s]").astype(f"datetime64[{kind}]")
             )
-            length = np.timedelta64(size, kind)
-            starts = np.arange(first - (first - zero) % length, last + length + np.timedelta64(1, kind), length)
+            since = np.arange((first - zero).astype(int) // size * size, (last - zero).astype(int) + size + 1, size)
+            starts = zero + since.astype(f"timedelta64[{kind}]")
             periods = cls(unit, starts.astype("datetime64[D]").astype(float) * DAY, list(map(str, starts[:-1])))
             if periods.whole(times).sum() >= least:
                 return periods

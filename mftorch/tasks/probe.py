@@ -59,7 +59,7 @@ def probe(simulator: Simulator, policy: Policy, steps: int = STEPS) -> Probe:
         began = time.perf_counter()
         limited = min(simulator.horizon or ENDLESS, _LONGEST)
         episodes = simulator.episodes(policy, max(1, min(_CLOCKED_EPISODES, steps // limited)), rng, most=limited)
-        seconds = (time.perf_counter() - began) / np.bincount(episodes.episode).max() / 100
+        seconds = (time.perf_counter() - began) / int(np.bincount(episodes.episode).max()) / 100
         deadline = find_deadline(episodes, layout, simulator.horizon)
         return Probe(
             True, False, True, False, True, episodes, simulator.horizon, True, deadline, seconds, len(episodes)

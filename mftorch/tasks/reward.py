@@ -29,7 +29,7 @@ class KnownReward:
             return steps
         before, after = map(self.observations.decode_all, (steps.states, steps.next_states))
         try:
-            paid = list(map(self.function, before, self.actions.decode_each(steps.actions), after))
+            paid = list(map(self.function, before, self.actions.decode_each(steps.actions), after, strict=True))
             rewards = np.array(paid, float).reshape(len(steps))
         except Exception as error:
             message = f"reward(observation, action, next_observation) must return one number, but failed: {error!r}"

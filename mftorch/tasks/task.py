@@ -230,7 +230,7 @@ class Task:
             samples, states=self.low_states(samples.states), next_states=self.low_states(samples.next_states)
         )
 
-    def without_cheap_data(self) -> "Task":
+    def without_cheap_data(self) -> Task:
         bare = copy(self)
         bare.sources, bare.simulators, bare.state_map = {}, [], None
         return bare

@@ -38,7 +38,7 @@ class Workers:
         """The method's result for each job. Job `i` is always done by worker `i % count`, in order."""
         try:
             shares = (self._vector or self._start()).call("work", method, jobs)
-        except (EOFError, ConnectionError):
+        except EOFError, ConnectionError:
             processes = self._vector.processes if self._vector else []
             self.close()
             codes = {process.exitcode for process in processes} - {0, -signal.SIGTERM}

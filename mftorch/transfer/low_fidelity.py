@@ -51,7 +51,7 @@ class LowFidelity:
         self.probed = False  # so that a resumed run does not count those steps again
         self._variant: Simulator | None = None
 
-    def variant(self, draws: np.ndarray) -> "LowFidelity":
+    def variant(self, draws: np.ndarray) -> LowFidelity:
         """The simulator with (K, P) other values of its parameters, yet to be covered. It replaces the last such."""
         if self._variant is not None:
             self._variant.close()
@@ -171,7 +171,7 @@ class LowFidelity:
         world, reward = simulated_world(self.simulator, self.probe, pool, self.spend), self.domain.task.reward
         return world if reward is None else Repaid(world, lambda steps: reward(steps).rewards)
 
-    def problem(self, solver: Solver, target: Samples) -> "SimulatorProblem":
+    def problem(self, solver: Solver, target: Samples) -> SimulatorProblem:
         """The simulator as it is."""
         return SimulatorProblem(self, solver, target, copy, self.world, f"{self.identity} {self.domain.deadline}")
 

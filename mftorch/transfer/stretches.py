@@ -8,7 +8,7 @@ import numpy as np
 from mftorch.data.samples import Samples
 from mftorch.models.scaling import Scaling
 
-type Stepper = Callable[[np.ndarray, np.ndarray], Samples]  # takes states, and the real rows whose actions to repeat there
+type Stepper = Callable[[np.ndarray, np.ndarray], Samples]  # takes states, and the real rows whose actions to repeat
 
 
 def cut(target: Samples, length: int) -> np.ndarray:

@@ -26,7 +26,7 @@ class Luck:
     rows: list[Rows]  # for each row of a step. Only their inputs, seasons, extras and times count.
     disturbances: np.ndarray  # (hold, N, O)
 
-    def __getitem__(self, steps: np.ndarray) -> "Luck":
+    def __getitem__(self, steps: np.ndarray) -> Luck:
         return Luck([rows[steps] for rows in self.rows], self.disturbances.take(steps, 1))
 
 

@@ -9,7 +9,7 @@ from mftorch.tasks.domain import Domain
 from mftorch.tasks.system import ENDLESS
 from mftorch.worlds.world import Moves, World
 
-type Acting = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]  # (N, D) states to actions, and (N, C) notes on them
+type Acting = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]  # (N, D) states to actions, and (N, C) notes
 
 _LONGEST_FROM_POOL = 100  # steps, so that a hopeless start cannot use up a lane
 _WIDEST = 128  # starts that a batched world draws however few are played, since their number changes its draws

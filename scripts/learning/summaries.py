@@ -39,7 +39,7 @@ class Bounds(NamedTuple):
     low: float
     high: float
 
-    def __truediv__(self, other: "Bounds") -> "Bounds":
+    def __truediv__(self, other: Bounds) -> Bounds:
         return Bounds(_ratio(self.low, other.high), _ratio(self.high, other.low))
 
     def __format__(self, form: str) -> str:

@@ -23,7 +23,7 @@ type Table = Iterator[list[str]]  # its header, and then its rows
 
 SEED = 1000
 WIDTH, BATCH = 64, 256
-SECTIONS: dict[str, Callable[["Bench"], Table]] = {}
+SECTIONS: dict[str, Callable[[Bench], Table]] = {}
 
 
 class Bench:

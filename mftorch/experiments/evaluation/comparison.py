@@ -115,7 +115,7 @@ class Comparison:
     def __str__(self) -> str:
         table = self.table()
         widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-        lines = ["  ".join(map(str.ljust, line, widths)).rstrip() for line in table]
+        lines = ["  ".join(map(str.ljust, line, widths, strict=True)).rstrip() for line in table]
         return "\n".join([*lines, self.note, "", *self.headline()])
 
 

@@ -60,7 +60,7 @@ class Replay:
         return listing(title, self.lines())
 
 
-def interval_of(values: "np.ndarray | list[float]") -> Interval:
+def interval_of(values: np.ndarray | list[float]) -> Interval:
     return mean_interval(np.asarray(values)) if len(values) > 1 else Interval(float(values[0]), -np.inf, np.inf)
 
 

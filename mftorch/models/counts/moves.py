@@ -27,7 +27,7 @@ class Endings(NamedTuple):
     by_chance: float  # the log odds that episodes end about as often whatever is done
 
     @classmethod
-    def of(cls, tally: Tally) -> "Endings":
+    def of(cls, tally: Tally) -> Endings:
         tried = np.flatnonzero(tally.tries)
         kinds, counts = np.unique(tally.tries[tried] * 2**26 + tally.ends[tried], return_counts=True)
         rate = tally.ends.sum() / max(tally.counts.sum(), 1)
@@ -45,7 +45,7 @@ class SourceCounts:
     endings: Endings
 
     @classmethod
-    def of(cls, name: str, tally: Tally, trends: Trends) -> "SourceCounts":
+    def of(cls, name: str, tally: Tally, trends: Trends) -> SourceCounts:
         return cls(name, tally, fit_rewards(tally, trends).mean, Endings.of(tally))
 
     @cached_property
@@ -53,7 +53,7 @@ class SourceCounts:
         """(S * A,) what each pair's samples are worth. Where draws always agree, one is as good as many."""
         return self.tally.tries * (1 + _STEADY / self.tally.variety)
 
-    def ending_as(self, real: Tally) -> "SourceCounts":
+    def ending_as(self, real: Tally) -> SourceCounts:
         """With episodes ending in the states where the real ones do, if the state alone decides that."""
         ours, theirs = self.tally.arrivals > 0, real.arrivals > 0
         wrong = np.tile((ours != theirs).all(0) & (ours[0] != ours[1]), 2)

@@ -42,7 +42,7 @@ class Posterior:
         self.paid = fit_rewards(real[:0] if pays else real, rules.trends, hints, beliefs, rules.correct, rules.own)
 
     @classmethod
-    def sifted(cls, real: Tally, sources: Sequence[SourceCounts], rules: Rules) -> "Posterior":
+    def sifted(cls, real: Tally, sources: Sequence[SourceCounts], rules: Rules) -> Posterior:
         """With only the sources that the real counts bear out, if there are such. A few counts could only add noise
         to those, and would make a rare event that they happen not to show look impossible."""
         moving = [source for source in sources if len(real) and moves_agree(real, source.tally)]
@@ -57,7 +57,7 @@ class Posterior:
         return posterior
 
     @classmethod
-    def _telling(cls, real: Tally, sources: Sequence[SourceCounts], rules: Rules) -> "Posterior":
+    def _telling(cls, real: Tally, sources: Sequence[SourceCounts], rules: Rules) -> Posterior:
         """Without the sources that predict neither the successors nor the rewards."""
         whole = cls(real, sources, rules)
         slopes = np.abs(whole.paid.slopes)

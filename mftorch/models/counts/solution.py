@@ -121,7 +121,7 @@ class Solution:
         each = (1 - self.shares.sum(0)).clip(min=0) / (real.tries + prior.strength * (prior.unknown + prior.siblings))
         nearby = each * prior.strength * prior.siblings / np.maximum(prior.sibling_tries, 1)
         own = scaled(real.chances, each * real.tries) + scaled(prior.sibling_counts, nearby)
-        return sum(map(scaled, prior.chances, self.shares), own), each * prior.strength * prior.unknown
+        return sum(map(scaled, prior.chances, self.shares, strict=True), own), each * prior.strength * prior.unknown
 
     def _onward(self, leak: np.ndarray) -> tuple[csr_array, np.ndarray]:
         """The chances, and the (S, A) `leak` to unknown states, scaled to endings that are a matter of luck."""

@@ -28,7 +28,7 @@ class Forecast(NamedTuple):
     source_variances: np.ndarray  # (N, B, J)
 
     @classmethod
-    def join(cls, parts: Sequence["Forecast"]) -> "Forecast":
+    def join(cls, parts: Sequence[Forecast]) -> Forecast:
         return cls(*map(np.concatenate, zip(*parts, strict=True)))
 
 
@@ -52,7 +52,7 @@ class StepSpace:
     prior: Prior = DEFAULT_PRIOR  # of every Gaussian process on these inputs
 
     @classmethod
-    def of(cls, layout: Layout, states: np.ndarray, task: Any, device: torch.device, prior: Prior) -> "StepSpace":
+    def of(cls, layout: Layout, states: np.ndarray, task: Any, device: torch.device, prior: Prior) -> StepSpace:
         return cls(Scaling.of(layout, states), task.actions, device, task.reward, prior)
 
     def inputs(self, states: np.ndarray, actions: np.ndarray) -> np.ndarray:

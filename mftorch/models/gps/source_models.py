@@ -40,7 +40,7 @@ class Source:
     regular: np.ndarray | None = None  # (N,) each sample's own row or, at a kink, the nearest row that is clear of it
     rare_weight: float = 1.0  # how many times as often the target shows this source's rare events
 
-    def parts(self) -> Iterator["Source"]:
+    def parts(self) -> Iterator[Source]:
         """The source in pieces whose arrays stay small."""
         size = len(self.samples) if self.regular is not None else _PART_ROWS
         for start in range(0, len(self.samples), size):

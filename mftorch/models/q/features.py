@@ -48,7 +48,7 @@ class Features:
         device: torch.device,
         rng: np.random.Generator,
         most_exact: int = _MOST_EXACT_STATES,
-    ) -> "Features":
+    ) -> Features:
         """Features with at `most` this many centres, which cover the states."""
         scaling = Scaling.of(layout, states)
         states = states[rng.permutation(len(states))[:30_000]]
@@ -88,7 +88,7 @@ class Features:
         self.body_scale = outputs.var(0, correction=0).sum().clamp(min=1e-6).rsqrt()
         self.__post_init__()
 
-    def frozen(self) -> "Features":
+    def frozen(self) -> Features:
         return replace(self, body=deepcopy(self.body).requires_grad_(False))
 
     def state_dict(self) -> dict[str, Any]:
@@ -101,7 +101,7 @@ class Features:
     @classmethod
     def restore(
         cls, state: dict[str, Any], layout: Layout, body: Callable[[int], nn.Module], device: torch.device
-    ) -> "Features":
+    ) -> Features:
         scaling = Scaling(layout, *(part.numpy() for part in state["scaling"]))
         network = body(scaling.width)
         try:

@@ -19,7 +19,7 @@ class Nodes(NamedTuple):
     value: np.ndarray
 
     @classmethod
-    def of(cls, tree: Any, min_variance: float = 0.0) -> "Nodes":
+    def of(cls, tree: Any, min_variance: float = 0.0) -> Nodes:
         """Those of a fitted scikit-learn tree. One whose targets vary by at most `min_variance` becomes a leaf."""
         nodes = tree.tree_
         parts = nodes.children_left, nodes.children_right, nodes.feature
@@ -34,10 +34,10 @@ class Forest:
         self.nodes, self.sizes = nodes, sizes
 
     @classmethod
-    def of(cls, trees: Sequence[Nodes]) -> "Forest":
+    def of(cls, trees: Sequence[Nodes]) -> Forest:
         return cls(Nodes(*map(np.concatenate, zip(*trees, strict=True))), np.array([len(tree.left) for tree in trees]))
 
-    def checked(self, columns: int) -> "Forest":
+    def checked(self, columns: int) -> Forest:
         """Compiled code checks no index, so arrays that come from a file must pass this first."""
         nodes, sizes = self.nodes, self.sizes
         if not len(sizes) or sizes.min() < 1 or any(part.shape != (sizes.sum(),) for part in nodes):

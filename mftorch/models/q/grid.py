@@ -23,7 +23,7 @@ class Grid:
     def __len__(self) -> int:
         return prod(map(len, self.axes))
 
-    def of(self, columns: np.ndarray) -> "Grid":
+    def of(self, columns: np.ndarray) -> Grid:
         return Grid([self.axes[column] for column in columns], self.periods[columns])
 
     def nodes(self) -> np.ndarray:

@@ -78,7 +78,7 @@ class Head:
         return state
 
     @classmethod
-    def restore(cls, state: dict[str, Any]) -> "Head":
+    def restore(cls, state: dict[str, Any]) -> Head:
         return cls(**{"pessimistic" if name == "cautious" else name: value for name, value in state.items()})
 
 

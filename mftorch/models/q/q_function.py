@@ -24,7 +24,9 @@ def in_chunks(function: Callable[[slice], Tensor], count: int) -> np.ndarray:
     return parts[0].astype(float, copy=False) if len(parts) == 1 else np.concatenate(parts, dtype=float)
 
 
-def outputs_of(forward: Callable[[Tensor], Tensor], inputs: Callable[[np.ndarray], Tensor], states: np.ndarray) -> np.ndarray:
+def outputs_of(
+    forward: Callable[[Tensor], Tensor], inputs: Callable[[np.ndarray], Tensor], states: np.ndarray
+) -> np.ndarray:
     """`forward(inputs(states))` as an array. For a single state, chunks would cost as much as the arithmetic."""
     if len(states) == 1:
         return forward(inputs(states)).numpy(force=True)
