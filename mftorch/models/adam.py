@@ -1,11 +1,11 @@
-"""PyTorch's fused Adam step without the Optimizer class, whose first use spends over a second on imports."""
+"""PyTorch's fused Adam step without the Optimizer class, whose first use spends over a second on imports, and whose
+bookkeeping takes longer than the step of a small network."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.optim.adam import adam
 
 _USUAL: dict[str, Any] = {"beta1": 0.9, "beta2": 0.999, "weight_decay": 0, "amsgrad": False, "maximize": False}
 
@@ -14,7 +14,7 @@ class Adam:
     def __init__(self, parameters: Iterable[Tensor], epsilon: float = 1e-8):
         self.parameters, self.epsilon = [part for part in parameters if part.requires_grad], epsilon
         self.means, self.squares = ([torch.zeros_like(part) for part in self.parameters] for _ in range(2))
-        self.counts = [part.new_zeros(()) for part in self.parameters]
+        self.counts = [self.parameters[0].new_zeros(())] * len(self.parameters)  # one tensor, since all step together
 
     def minimise(self, loss: Tensor, rate: float) -> None:
         self.step(torch.autograd.grad(loss, self.parameters, materialize_grads=True), rate)
@@ -26,8 +26,9 @@ class Adam:
             for slope, part in zip(gradients, self.parameters, strict=True)
         ]
         with torch.no_grad():
+            self.counts[0].add_(1)
             moments: tuple[Any, Any, Any, Any] = (self.means, self.squares, [], self.counts)
-            adam(self.parameters, laid_out, *moments, fused=True, lr=rate, eps=self.epsilon, **_USUAL)
+            torch._fused_adam_(self.parameters, laid_out, *moments, lr=rate, eps=self.epsilon, **_USUAL)
 
     def state_dict(self) -> dict[str, Any]:
         return {"means": self.means, "squares": self.squares, "counts": self.counts}

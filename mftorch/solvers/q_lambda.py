@@ -87,12 +87,17 @@ class QLambda(Playing):
             self.scale.follow(targets, self.network.top, self.average.top)
         if not self.scale.spread:  # nothing has paid yet
             return targets.sum()
-        columns = (inputs, actions, self.scale.standardised(targets)[:, None], *([] if barred is None else [barred]))
+        # A value is linear in the outputs, and one product is far quicker to differentiate than `duelling`.
+        shares = duelling(torch.eye(1 + len(self.domain.actions), dtype=inputs.dtype, device=self.device)).T[
+            actions[:, 0]
+        ]
+        columns = (inputs, shares, self.scale.standardised(targets)[:, None], *([] if barred is None else [barred]))
         self.network.train()
         for states, taken, wanted, *illegal in self.minibatches(columns, _MINIBATCH, _EPOCHS):
-            values = duelling(self.network(states))
-            loss = self.q.loss(values.gather(1, taken), wanted).mean()
+            outputs = self.network.forward(states)
+            loss = self.q.loss((outputs * taken).sum(1, keepdim=True), wanted).mean()
             if illegal:  # no target ever reaches these outputs, and none may pass for a state's value
+                values = duelling(outputs)
                 best = values.detach().masked_fill(illegal[0], -torch.inf).amax(1, keepdim=True)
                 loss = loss + ((values - best).relu() * illegal[0]).square().mean()
             self.adam.minimise(loss, rate * _RATE)
@@ -112,10 +117,12 @@ class QLambda(Playing):
         self, steps: Samples, greedy: np.ndarray, inputs: Tensor, actions: Tensor, barred: Tensor | None
     ) -> tuple[Tensor, Tensor]:
         """Watkins's lambda-returns plus the part of each action's gap that keeps it enlarged, and their errors."""
-        after = self.inputs(steps.next_states), self._barred(steps.next_states)
-        values, next_values = self._values(self.network, inputs, barred), self._values(self.network, *after)
+        values = self._values(self.network, inputs, barred)
+        # Most steps end where the next row starts.
+        next_values, apart = values.roll(-1, 0), (steps.next_states != np.roll(steps.states, -1, 0)).any(1)
+        next_values[self.tensor(apart)] = self._values_at(self.network, steps.next_states[apart])
         if self.learner.own_hooks("bootstrap"):  # only then is the averaged network worth asking
-            next_values = self.learner.bootstrap(next_values, self._values(self.average, *after))
+            next_values = self.learner.bootstrap(next_values, self._values_at(self.average, steps.next_states))
         rewards, discounts = self.tensor(steps.rewards), self.tensor(self.domain.discounts(steps))
         carry = discounts * _TRACE * following(self.tensor(greedy)) * self.tensor(~steps.last)
         one_step = self.learner.targets(rewards, discounts, next_values)
@@ -129,6 +136,9 @@ class QLambda(Playing):
         if barred is None:
             return self.scale(narrowed(enlarged))
         return self.scale(narrowed(enlarged.masked_fill(barred, -torch.inf))).masked_fill(barred, -torch.inf)
+
+    def _values_at(self, network: nn.Module, states: np.ndarray) -> Tensor:
+        return self._values(network, self.inputs(states), self._barred(states))
 
     def _barred(self, states: np.ndarray) -> Tensor | None:
         return self.tensor(~legal_or_all(self.domain.allowed(states))) if self.domain.restricted else None
