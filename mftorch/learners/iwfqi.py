@@ -1,8 +1,4 @@
-"""Importance-weighted fitted Q-iteration (Tirinzoni et al., 2018), with samples corrected before they are weighed.
-
-An update is `Composed.update`: the transfer screens the sources, fits the Gaussian processes, corrects and weighs the
-samples, and the solver improves Q on those weighted samples and in their world.
-"""
+"""Importance-weighted fitted Q-iteration (Tirinzoni et al., 2018), with samples corrected before they are weighed."""
 
 import warnings
 from typing import Any
@@ -15,13 +11,42 @@ from mftorch.estimators.weights import Belief, log_weight
 from mftorch.learners.fqi import FQI
 from mftorch.models.gps.outcomes import MAX_COMPARED_COLUMNS, can_compare
 from mftorch.settings import IWFQISettings
-from mftorch.solvers.solver import Solver
+from mftorch.solvers.solver import Problem, Solver
 from mftorch.tasks.simulator import Simulator
 from mftorch.transfer.counted_iwfqi import WeighingCounter
 from mftorch.transfer.driving import Lending
+from mftorch.transfer.pooling import Pooling
 from mftorch.transfer.source_samples import sources_of
+from mftorch.transfer.sources import Sources
 from mftorch.transfer.transfer import Transfer
-from mftorch.transfer.weighting import Weighting
+
+
+class Weighting(Sources):
+    def fit(self, target: Samples, rng: np.random.Generator) -> Problem | None:
+        """One round of the algorithm. The solver then improves Q on the weighted samples, and in their world."""
+        self.note_actions(target)
+        if not len(target):
+            return self.before_real_steps(target, rng)
+        pairings = self.calibrated(target, rng)
+        if not can_compare(self.domain.layout):
+            return self.closest(pairings, target, rng)
+
+        # 1. Fit each source's Gaussian processes, and set aside the sources that the real steps contradict.
+        models = self.models_along_policy(rng)
+        passed = self.screened(target, pairings)
+        if not passed[:, 1].any():
+            return None
+
+        # 2. Fit the target's. Without an environment, no later episode would show up a mistake of theirs.
+        target = models.with_rare_events(target)
+        model = models.target_model(target, passed, rng, careful=self.domain.task.high is None)
+
+        # 3. Move each source's samples toward the target, and weigh the mismatch that remains.
+        pooling, parts = Pooling(target, model, models.termination, self.domain, self.settings), []
+        for source, kinds in zip(models.sources, passed, strict=True):
+            moved = map(pooling.corrected, source.parts())
+            parts.append(pooling.weighed(source, moved, self.weigh, kinds))
+        return self.problem(pooling, parts, passed, pairings, rng)
 
 
 class IWFQI(FQI):

@@ -16,7 +16,8 @@ from mftorch.tasks.domain import Domain, legal_or_all
 from mftorch.tasks.guard import Guard
 from mftorch.tasks.logs import LogsTask
 from mftorch.tasks.rows import Rows
-from mftorch.transfer.lending import Weigh, corrected, importance
+from mftorch.transfer.lending import corrected, importance
+from mftorch.transfer.pooling import Weigh
 from mftorch.transfer.transfer import Transfer
 from mftorch.worlds.driven import DrivenWorld
 

@@ -1,17 +1,14 @@
 """Another site's inputs in the target's terms, and how much they count."""
 
-from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
 from mftorch.data.samples import Samples
-from mftorch.estimators.weights import Belief
 from mftorch.models.inputs import Extension, Scale, belief
 from mftorch.tasks.equations import Schema
 from mftorch.tasks.rows import Rows
-
-type Weigh = Callable[[Samples, np.ndarray, Belief, Belief], tuple[np.ndarray, np.ndarray]]
+from mftorch.transfer.pooling import Weigh
 
 _SHARED_ROWS = 0.5  # of the target's, which a source must cover for the two to be compared at the same times
 _SHARED_WEATHER = 0.5  # the least correlation of two sites' departures from their seasonal means
