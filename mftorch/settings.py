@@ -79,7 +79,7 @@ def _low_steps() -> Any:
 
 @dataclass
 class FQISettings(SolvingSettings):
-    fill: int = option(14_000, 0)  # the most moved copies that join the samples
+    fill: int = option(14_000, 0)  # the most synthetic samples that are added
 
 
 @dataclass

@@ -9,6 +9,7 @@ import mftorch
 from mftorch.data.samples import Samples
 from mftorch.learners.promotion import IN_USE, PAID, PROMISED, Score, surprise
 from mftorch.models.uncertain import UncertainRegression, folds_of
+from mftorch.transfer.pairing import INCREDIBLE
 from mftorch.transfer.stretches import cut
 from mftorch.worlds.world import Repaid
 
@@ -105,3 +106,21 @@ def test_a_tested_policy_stays_in_use_while_the_model_misjudges_it(tmp_path):
     learner.save(tmp_path / "saved.pt")
     again = mftorch.load(tmp_path / "saved.pt", task, learner=Fooled).learn(episodes=5)
     assert again.history[-1][PAID] < -8 and again.history[-1][IN_USE] == 0 and again.predict([0.0]) == 1
+
+
+class Dreaming(mftorch.MFMC):
+    """After its first solve, it plays in a stand-in for the simulator that pays richly for running from the goal."""
+
+    def solve(self, problem, rng):
+        if len(self.history) == 1:
+            problem.world = Repaid(problem.world, lambda steps: -100 * steps.next_states[:, 0])
+            problem.name, problem.imitation = None, True
+        return super().solve(problem, rng)
+
+
+def test_a_stand_in_that_promises_the_impossible_is_dropped_with_its_policy():
+    task = mftorch.Task(Line(), Line, gamma=0.8, horizon=10)
+    learner = Dreaming(task, mftorch.Network(width=16), solver="q_lambda", low_steps=20_000, round_episodes=5)
+    learner.learn(episodes=5)
+    assert [INCREDIBLE in row for row in learner.history] == [False, True]
+    assert learner.predict([0.0]) == 1 and learner.collecting()(np.zeros((1, 1))).argmax() == 1

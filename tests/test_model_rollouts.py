@@ -87,7 +87,7 @@ def test_an_emulator_keeps_the_noise_and_random_endings_and_refuses_to_go_far():
     assert np.abs(np.abs(steps.next_states - 0.5 * asked) - 0.1).max() < 0.02
     assert np.abs(steps.rewards - asked[:, 0])[steps.terminated == 0].max() < 0.02
     assert steps.terminated.mean() == pytest.approx(0.1, abs=0.03)
-    assert len(emulator.copies(np.array([[0.0, 0.0], [0.0, 3.0]]), np.zeros(2, int)).samples) == 1
+    assert len(emulator.synthetic(np.array([[0.0, 0.0], [0.0, 3.0]]), np.zeros(2, int)).samples) == 1
 
 
 def test_an_emulator_ends_episodes_only_near_the_endings_seen():
@@ -100,23 +100,23 @@ def test_an_emulator_ends_episodes_only_near_the_endings_seen():
     assert steps.terminated.tolist() == [1, 0, 0]
 
 
-@pytest.mark.parametrize("style", [PLAIN, PESSIMISTIC])
+@pytest.mark.parametrize("rule", [PLAIN, PESSIMISTIC])
 @pytest.mark.parametrize("steps", [0, 20])
-def test_one_state_has_the_values_that_it_has_in_a_batch(style, steps):
+def test_one_state_has_the_values_that_it_has_in_a_batch(rule, steps):
     task = mftorch.Task(target=logs(Line(), 600), gamma=0.8)
     learner = mftorch.FQI(task, mftorch.Network(steps=steps))
-    values, _ = learner.solver.equation(learner.target, np.ones(600), np.random.default_rng(0)).solve(style)
+    values, _ = learner.solver.equation(learner.target, np.ones(600), np.random.default_rng(0)).solve(rule)
     states = np.linspace(-4, 4, 201)[:, None]  # most lie beyond the data, where the guards act
     np.testing.assert_allclose(np.concatenate([values(state[None]) for state in states]), values(states), atol=1e-3)
     assert values.ranking(states).argmax(1).tolist() == values(states).argmax(1).tolist()
 
 
-def test_copies_keep_rare_outcomes():
+def test_synthetic_samples_keep_rare_outcomes():
     rng = np.random.default_rng(0)
     states, asked = rng.uniform(-1, 1, (2, 2000, 2))
     emulator = emulator_of(states, 0.5 * states - (rng.random((2000, 1)) < 0.1), np.zeros(2000))
-    copies, weights, _ = emulator.copies(asked, np.zeros(2000, int))
-    fell = copies.next_states[:, 0] - 0.5 * copies.states[:, 0] < -0.5
+    synthetic, weights, _ = emulator.synthetic(asked, np.zeros(2000, int))
+    fell = synthetic.next_states[:, 0] - 0.5 * synthetic.states[:, 0] < -0.5
     assert np.average(fell, weights=weights) == pytest.approx(0.1, abs=0.03)
 
 

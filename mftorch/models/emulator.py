@@ -73,7 +73,7 @@ class Emulator:
 
     def _misfit(self) -> np.ndarray:
         """(N,) the share of an outcome's variance that the model misses around each sample, as at a kink. There
-        moving a sample is guesswork. Only its neighbours count, or copies would lack the rare outcomes."""
+        moving a sample is guesswork. Only its neighbours count, or synthetic samples would lack the rare outcomes."""
         errors = (self.space.outcomes(self.samples) - self.forecast.mean) ** 2
         usual = 16 * np.median(errors, 0) + 6 * self.forecast.variance
         own = ((errors - usual) / np.maximum(self.model.variance, 1e-100)).max(1).clip(min=0)
@@ -83,7 +83,7 @@ class Emulator:
                 around[rows] = np.median(own[rows][tree.query(tree.data, range(2, _NEIGHBOURS + 2), eps=1)[1]], 1)
         return around
 
-    def copies(self, states: np.ndarray, actions: np.ndarray) -> Evidence:
+    def synthetic(self, states: np.ndarray, actions: np.ndarray) -> Evidence:
         """The steps that there is evidence for. Each weighs the confidence in it, from 0 to 1."""
         layout = self.space.scaling.layout
         origin, distance = self._nearest(states, actions)
@@ -93,8 +93,8 @@ class Emulator:
         states, actions = states[near], actions[near]
         mean, variance, _ = self.model.predict(states, actions)
         open_share = (variance / np.maximum(self.model.variance, 1e-100)).max(1) + self.misfit[origin[near]]
-        copies = self._moved(origin[near], states, actions, mean)
-        return Evidence(copies, (open_share < 0.5) / (1 + open_share / _HALF_WEIGHT_DOUBT), np.sqrt(variance[:, 0]))
+        synthetic = self._moved(origin[near], states, actions, mean)
+        return Evidence(synthetic, (open_share < 0.5) / (1 + open_share / _HALF_WEIGHT_DOUBT), np.sqrt(variance[:, 0]))
 
     def step(self, states: np.ndarray, actions: np.ndarray) -> Samples:
         """One step from each state. It is quick, because the variances are those of the nearest sample."""
@@ -150,5 +150,5 @@ class Emulator:
         layout, originals = self.space.scaling.layout, self.samples[origin]
         shift = mean - self.forecast.mean[origin]
         shift[:, 1:] += layout.difference(states, originals.states)[:, ~layout.discrete]
-        copies = replace(originals, states=states, actions=actions, last=np.ones(len(states), bool), behaviour=None)
-        return self.space.moved(copies, shift, self.termination, ordinary=mean[:, 0], of_target=True)
+        synthetic = replace(originals, states=states, actions=actions, last=np.ones(len(states), bool), behaviour=None)
+        return self.space.moved(synthetic, shift, self.termination, ordinary=mean[:, 0], of_target=True)

@@ -20,7 +20,7 @@ from mftorch.transfer.source_samples import source_samples
 
 
 class PaperFQI(Learner):
-    """The target's samples alone, as they are: no copies are added, and nothing stands in for further iterations."""
+    """The target's samples as they are: no synthetic ones are added, and nothing stands in for further iterations."""
 
     name = "paper_fqi"
 

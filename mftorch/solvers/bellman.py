@@ -1,4 +1,4 @@
-"""The Bellman equation on a set of samples, and the styles in which it can be solved."""
+"""The Bellman equation on a set of samples, and the backup rules under which it can be solved."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -13,14 +13,14 @@ from mftorch.solvers.solver import Owner
 from mftorch.tasks.system import ENDLESS
 
 
-class Style(NamedTuple):
+class BackupRule(NamedTuple):
     """How a fit guards against its own errors. No one way suits every task, so rollouts in a model choose."""
 
     pessimistic: bool  # values are lowered wherever the regression is unsure
     epsilon: float  # the values are those of a policy that acts at random with this chance, and so keeps a margin
 
 
-EPSILON_SOFT, PESSIMISTIC, PLAIN = PREFERRED = Style(False, 0.6), Style(True, 0.0), Style(False, 0.0)
+EPSILON_SOFT, PESSIMISTIC, PLAIN = PREFERRED = BackupRule(False, 0.6), BackupRule(True, 0.0), BackupRule(False, 0.0)
 
 
 def greedy_targets(rewards: Tensor, discounts: Tensor, next_values: Tensor) -> Tensor:
@@ -58,16 +58,16 @@ class Bellman:
     discounts: Tensor  # (N,)
     gamma: float
 
-    def solve(self, style: Style, most: int | None = None) -> tuple[ActionValues, float]:
+    def solve(self, rule: BackupRule, most: int | None = None) -> tuple[ActionValues, float]:
         """The fit and its loss, after at `most` this many iterations. A further call goes on from the last."""
         low, high = value_bounds(self.rewards, self.discounts, self.gamma, ENDLESS)
         endless = bool((self.discounts == self.gamma).all()) and self.gamma < 1
         targets = OneStep(self.learner, self.rewards, self.discounts)
 
         def backup(next_values: Tensor) -> Tensor:
-            return targets(epsilon_soft(next_values, style.epsilon)).clamp(low, high)
+            return targets(epsilon_soft(next_values, rule.epsilon)).clamp(low, high)
 
-        return self.iteration.run(backup, 1 / (1 - self.gamma) if endless else 0.0, style.pessimistic, most)
+        return self.iteration.run(backup, 1 / (1 - self.gamma) if endless else 0.0, rule.pessimistic, most)
 
     def endings_are_failures(self) -> bool:
         """Whether the steps that end an episode would have been worth more had it gone on."""

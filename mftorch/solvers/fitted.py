@@ -24,7 +24,7 @@ class FittedQ(Solver):
     """Each round fits afresh. The last policy only shows where to gather the samples."""
 
     name, title = "fitted", "fitted Q-iteration"
-    style = PESSIMISTIC  # of the latest fit
+    rule = PESSIMISTIC  # of the latest fit
 
     def solve(self, problem: Problem, rng: np.random.Generator) -> ActionValues:
         samples, weights, selection, optimistic = problem.batch(
@@ -32,8 +32,8 @@ class FittedQ(Solver):
         )
         values, self.optimistic = self.iterate(samples, weights, rng, selection), None
         if optimistic is not None:
-            self.optimistic, _ = self.equation(optimistic, weights, rng, values).solve(self.style, REFINING_ITERATIONS)
-        self.backup_epsilon = self.style.epsilon
+            self.optimistic, _ = self.equation(optimistic, weights, rng, values).solve(self.rule, REFINING_ITERATIONS)
+        self.backup_epsilon = self.rule.epsilon
         return values
 
     def design(self, samples: Samples, weights: np.ndarray, rng: np.random.Generator) -> Design:
@@ -56,7 +56,7 @@ class FittedQ(Solver):
         selection: PolicySelection | None = None,
         rough: bool = False,
     ) -> ActionValues:
-        """The fit is pessimistic, unless a `selection` can choose among the styles."""
+        """The fit is pessimistic, unless a `selection` can choose among the backup rules."""
         q, metrics = self.learner.q, self.learner.metrics
         if not np.isfinite(weights).all() or not (weights > 0).any():
             raise NumericalError("The samples' weights must be finite, and at least one must be positive.")
@@ -65,21 +65,22 @@ class FittedQ(Solver):
             if len(samples) > q.most_rows:
                 samples, weights = thinned(samples, weights, q.most_rows, rng)
             values, metrics["train/loss"] = self.equation(samples, weights, rng, like).solve(
-                self.style, REFINING_ITERATIONS
+                self.rule, REFINING_ITERATIONS
             )
             return values
-        equation, selection = self.equation(samples, weights, rng, rough=rough), selection if q.has_styles else None
+        equation = self.equation(samples, weights, rng, rough=rough)
+        selection = selection if q.has_backup_rules else None
         first = PLAIN if rough or selection else PESSIMISTIC
         fits = {first: equation.solve(first)}
         if selection:
             # Where endings are failures, values are flat wherever all is well, and greed alone keeps no margin.
-            for style in [EPSILON_SOFT, PESSIMISTIC] if equation.endings_are_failures() else [PESSIMISTIC]:
-                fits[style] = equation.solve(style, REFINING_ITERATIONS)
-        styles = [style for style in PREFERRED if style in fits]
-        legal = [partial(self.domain.modelled_values, values=fits[style][0]) for style in styles]
-        self.style = styles[selection.winner(legal, rng) if selection else 0]
-        values, metrics["train/loss"] = fits[self.style]
-        metrics |= {"train/cautious": float(self.style.pessimistic), "train/slip": self.style.epsilon}
+            for rule in [EPSILON_SOFT, PESSIMISTIC] if equation.endings_are_failures() else [PESSIMISTIC]:
+                fits[rule] = equation.solve(rule, REFINING_ITERATIONS)
+        rules = [rule for rule in PREFERRED if rule in fits]
+        legal = [partial(self.domain.modelled_values, values=fits[rule][0]) for rule in rules]
+        self.rule = rules[selection.winner(legal, rng) if selection else 0]
+        values, metrics["train/loss"] = fits[self.rule]
+        metrics |= {"train/cautious": float(self.rule.pessimistic), "train/slip": self.rule.epsilon}
         return values
 
     def rough(self, samples: Samples, weights: np.ndarray, rng: np.random.Generator) -> ActionValues:

@@ -45,7 +45,7 @@ class Shield:
                     chosen, risk = action, found
         if not np.array_equal(chosen, proposed):
             self.intervened()
-        self.world.witness(view[:, : loop.columns], chosen)
+        self.world.observe(view[:, : loop.columns], chosen)
         return chosen
 
     def _risk(self, running: Running, view: np.ndarray, first: np.ndarray, then: LoopPolicy, seed: int) -> int:

@@ -64,7 +64,7 @@ class Batch(NamedTuple):
 
     samples: Samples
     weights: np.ndarray
-    selection: PolicySelection | None = None  # chooses among the styles of fit
+    selection: PolicySelection | None = None  # chooses among the backup rules
     optimistic: Samples | None = None  # the same steps with doubt added to their rewards, to collect by
 
 

@@ -41,7 +41,7 @@ class Modelling(Transfer):
         return ModelledProblem(emulator, self.domain, target, self.fill)
 
     def wants_model(self, samples: Samples) -> bool:
-        """Plenty of samples need no copies. Where episodes can end, they still need a trial of the styles."""
+        """Plenty of samples need no synthetic ones. Where episodes can end, they still need a choice of backup rule."""
         plenty = len(samples) > 3 * self.fill and not samples.terminated.any() and not self.solver.plays
         return self.fill > 0 and not plenty and can_emulate(samples, self.domain.layout)
 
@@ -87,22 +87,22 @@ class ModelledProblem(Problem):
         super().__init__(self._paying(emulator.given, -self.doubt), weights, world)
 
     def batch(self, guide: Guide, rng: np.random.Generator) -> Batch:
-        """The samples and copies of them: near the samples, and where the policy so far would go."""
+        """The samples and synthetic ones: near the samples, and where the policy so far would go."""
         emulator, domain, held = self.emulator, self.domain, self.emulator.samples.states
         count = min(self.fill, _COPIES_PER_SAMPLE * len(held)) // compared_actions(len(domain.actions))
         walked = 1 + int(_WALKED_SHARE * count)
 
-        def copies(states: np.ndarray) -> Evidence:
-            return emulator.copies(*with_each_action(states, domain.allowed(states), rng))
+        def synthetic(states: np.ndarray) -> Evidence:
+            return emulator.synthetic(*with_each_action(states, domain.allowed(states), rng))
 
         def step(states: np.ndarray, actions: np.ndarray) -> Samples:
             return domain.ended(emulator.step(states, actions))
 
         near = mixture([held, held, self.target.states], max(count - walked, 1), rng)
-        evidence = emulator.given.joined(copies(jittered(near, JITTER * held.std(0), domain.layout, rng)))
+        evidence = emulator.given.joined(synthetic(jittered(near, JITTER * held.std(0), domain.layout, rng)))
         values = guide(evidence.samples, evidence.weights)
         policy = loosely_greedy(lambda states: domain.modelled_values(states, values))
-        evidence = evidence.joined(copies(walks(step, policy, [*self.starts, held], walked, _WALK, rng).states))
+        evidence = evidence.joined(synthetic(walks(step, policy, [*self.starts, held], walked, _WALK, rng).states))
         samples, weights, doubts = evidence
         # Collecting must go and look, so there doubt raises a reward.
         doubtful = np.average(doubts, weights=weights) > _NEGLIGIBLE_DOUBT * samples.rewards.std() > 0

@@ -34,7 +34,7 @@ class ReplayedWorld(World):
         self.starts, self.chances = np.r_[theirs, ours + self.first_real], chances / chances.sum()
         self.excess = _excess(real.disturbances, cheap.disturbances)
         self.past = plant.model.regressors.empty(_LANES)
-        self.witnessed, self.age = self.past[:1].copy(), 0
+        self.observed, self.age = self.past[:1].copy(), 0
         self.members, self.rows, self.offsets = np.zeros((3, _LANES), int)
 
     def lanes(self, most: int) -> int:
@@ -48,11 +48,11 @@ class ReplayedWorld(World):
 
     def reset_to(self, lanes: np.ndarray, states: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         self.reset(lanes, rng)
-        self.past[lanes], self.rows[lanes] = self.witnessed, self.rows[lanes] + self.age
+        self.past[lanes], self.rows[lanes] = self.observed, self.rows[lanes] + self.age
         return states
 
-    def witness(self, states: np.ndarray, actions: np.ndarray) -> None:
-        self.witnessed, self.age = self.plant.model.regressors.step(self.witnessed, states, actions)[1], self.age + 1
+    def observe(self, states: np.ndarray, actions: np.ndarray) -> None:
+        self.observed, self.age = self.plant.model.regressors.step(self.observed, states, actions)[1], self.age + 1
 
     def step(self, lanes: np.ndarray, states: np.ndarray, actions: np.ndarray, rng: np.random.Generator) -> Moves:
         inputs, self.past[lanes] = self.plant.model.regressors.step(self.past[lanes], states, actions)

@@ -42,7 +42,7 @@ class World(ABC):
         """`reset`, to states from the pool."""
         return states
 
-    def witness(self, states: np.ndarray, actions: np.ndarray) -> None:
+    def observe(self, states: np.ndarray, actions: np.ndarray) -> None:
         """One step of a real episode. A world with a memory lets `reset_to` go on from the steps that it was shown."""
 
     @abstractmethod

@@ -18,7 +18,7 @@ _MEMORY = 0.9  # of the outputs' scale, from one rollout to the next
 type Body = Callable[[int], nn.Module]  # from the number of inputs to a module of features
 
 
-class _Plain(nn.Sequential):
+class Stack(nn.Sequential):
     """Its layers have no hooks. At these sizes, looking for them costs as much as the arithmetic."""
 
     def forward(self, inputs: Tensor) -> Tensor:
@@ -31,13 +31,13 @@ def body(inputs: int, width: int, kind: str) -> nn.Module:
     """Two layers: `normed` for bootstrapped values, `smooth` for policy gradients, or `plain`."""
     first, second = nn.Linear(inputs, width), nn.Linear(width, width)
     if kind == "normed":
-        return _Plain(first, nn.ReLU(), second, nn.LayerNorm(width), nn.ReLU())
+        return Stack(first, nn.ReLU(), second, nn.LayerNorm(width), nn.ReLU())
     if kind == "plain":
-        return _Plain(first, nn.ReLU(), second, nn.ReLU())
+        return Stack(first, nn.ReLU(), second, nn.ReLU())
     for layer in (first, second):
         nn.init.orthogonal_(layer.weight, 2**0.5)
         nn.init.zeros_(layer.bias)
-    return _Plain(first, nn.Tanh(), second, nn.Tanh())
+    return Stack(first, nn.Tanh(), second, nn.Tanh())
 
 
 class Layers(nn.Module):

@@ -15,7 +15,7 @@ from mftorch.models.adam import Adam
 from mftorch.models.devices import on_device, training
 from mftorch.models.q.features import Features
 from mftorch.models.q.last_layer import Head, LastLayer
-from mftorch.models.q.layers import Body, Layers, body
+from mftorch.models.q.layers import Body, Layers, Stack, body
 from mftorch.models.q.losses import Loss, WorkingTargets, best_constant, is_squared_error
 from mftorch.models.q.q_function import ActionValues, Design, QFunction, Regression, outputs_of
 from mftorch.models.scaling import Scaling
@@ -36,7 +36,7 @@ class Network(QFunction):
     features, for any F. The default has two hidden layers. See NetworkSettings for the other options.
     """
 
-    name, has_styles = "network", True
+    name, has_backup_rules = "network", True
     warm_up_rows, most_rows = 50_000, 400_000
 
     def __init__(self, network: Callable[[int], nn.Module] | None = None, **settings: Any):
@@ -225,4 +225,4 @@ class _MeanRegression(_Regression):
 
 
 def _perceptron(inputs: int, width: int) -> nn.Module:
-    return nn.Sequential(nn.Linear(inputs, width), nn.SiLU(), nn.Linear(width, width), nn.SiLU())
+    return Stack(nn.Linear(inputs, width), nn.SiLU(), nn.Linear(width, width), nn.SiLU())

@@ -87,7 +87,7 @@ class QFunction(ABC):
     """A kind of Q-function with its options. It holds nothing fitted, so learners can share one."""
 
     name: ClassVar[str]
-    has_styles: ClassVar[bool] = False  # its regressions heed `pessimistic`, and further iterations are cheap
+    has_backup_rules: ClassVar[bool] = False  # its regressions heed `pessimistic`, and further iterations are cheap
     # With more than twice this many rows, a fit starts on this many and is then refined on all through `like`.
     warm_up_rows: ClassVar[float] = math.inf
     most_rows: ClassVar[float] = math.inf  # more are drawn from by their weights
