@@ -1,6 +1,8 @@
 """Where the models run."""
 
+import ctypes
 import re
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -30,6 +32,12 @@ def training(seed: int, device: torch.device) -> Iterator[None]:
             with torch.cuda.device(device):
                 torch.cuda.manual_seed(seed)
         yield
+
+
+def release_memory() -> None:
+    """Hand freed pages back. glibc seldom reuses the holes that aligned tensors leave, so a long solve would grow."""
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)
 
 
 def on_device(state: dict[str, Any], device: torch.device) -> dict[str, Any]:

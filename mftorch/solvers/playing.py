@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from mftorch.data.samples import Samples
 from mftorch.errors import NumericalError
 from mftorch.models.adam import Adam
-from mftorch.models.devices import training
+from mftorch.models.devices import release_memory, training
 from mftorch.models.q.layers import Inputs, Layers, Scale
 from mftorch.models.q.network import Network
 from mftorch.solvers.schedule import Schedule
@@ -100,6 +100,7 @@ class Playing(Solver):
         try:
             while schedule.spent < schedule.end:
                 self._stage(problem, world, schedule)
+                release_memory()
                 learner.progress.savable(exact=True)
             policy, score = self._run_off(world, schedule)
             with training(schedule.seed, self.device):
