@@ -4,7 +4,6 @@ import csv
 import json
 import re
 import shlex
-import sys
 from dataclasses import fields
 from pathlib import Path
 
@@ -34,9 +33,9 @@ def small_fits(monkeypatch, quick_tuning):
     monkeypatch.setattr(settings.Options, "of", classmethod(of))
 
 
-def test_the_readmes_example_swings_the_pendulum_up(follow, small_fits, monkeypatch):
-    monkeypatch.setattr(sys.modules[__name__], "SMALL", {"low_steps": 10_000})
-    assert follow("README.md")[1]["learner"].evaluate(5).mean() > -400  # random torques give about -1200
+def test_the_readmes_example_finds_the_robots_constants(follow, small_fits, quick_critics):
+    pytest.importorskip("mujoco")
+    assert follow("README.md")[1]["learner"].parameters == pytest.approx({"torso": 1.5, "motors": 0.8}, rel=0.02)
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if page not in OWN_TESTS])

@@ -1,5 +1,5 @@
 """The learning results of docs/benchmarks.md, as Markdown on the standard output and in FOLDER/table.md.
-The README's picture is FOLDER/steps.png.
+Its picture is FOLDER/steps.png.
 
     python -m scripts.learning.benchmark DATA FOLDER [--sections suite harm] [--cases pendulum] [--quick] [--table-only]
 
