@@ -13,7 +13,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-SWEEP = ["-m", "env=puddle_drift", "learner=iwfqi,mfmc", "seed=0,1", "budget.episodes=1"]
+SWEEP = ["-m", "env=puddle_drift", "learner=iwfqi,mfmc", "seed=0,1", "budget.episodes=1", "learner.low_steps=5000"]
 ISOLATED = ["unshare", "--net", *([] if os.geteuid() == 0 else ["--map-root-user"])]
 
 
