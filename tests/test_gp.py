@@ -263,7 +263,8 @@ def test_results_do_not_depend_on_the_chunk_sizes(monkeypatch):
 
 
 MEMORY = """
-import resource, numpy as np, mftorch
+import numpy as np, mftorch
+from mftorch.transfer.pooling import Pooling
 
 def weigh(rows):
     def logs(count):
@@ -273,18 +274,19 @@ def weigh(rows):
     learner = mftorch.IWFQI(mftorch.Task(target=logs(100), sources=[logs(rows)]))
     learner.prepare()
     models = learner.transfer.models()
-    heard = models.screen(learner.target)
-    model = models.target_model(learner.target, heard, np.random.default_rng(0))
-    part = learner.transfer.transfer(learner.target, models.sources[0], model, heard[0])
+    passed, source = models.screen(learner.target), models.sources[0]
+    model = models.target_model(learner.target, passed, np.random.default_rng(0))
+    pooling = Pooling(learner.target, model, models.termination, learner.domain, learner.settings)
+    part = pooling.weighed(source, map(pooling.corrected, source.parts()), learner.weights, passed[0])
     assert part.weights.shape == (rows, 2)
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    return int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0]) / 1024  # ru_maxrss is inherited
 
 small = weigh(30)
 print(weigh(50_000) - small)
 """
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="ru_maxrss has other units elsewhere")
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
 def test_weights_of_50000_rows_need_under_200_mb():
     result = subprocess.run([sys.executable, "-c", MEMORY], capture_output=True, text=True, cwd=Path(__file__).parent)
     assert float(result.stdout or "nan") < 200, result.stderr
