@@ -121,9 +121,11 @@ def rollouts(bench: Bench) -> Table:
 @section
 def predict(bench: Bench) -> Table:
     """Calls of `predict` a CPU second, each for one observation."""
-    yield ["Task", "mftorch", "Stable-Baselines3", "Times faster"]
-    ours = bench.job("predictions", seconds=bench.size(1, 0.1))["rate"]
-    yield ["CartPole-v1", *beside(ours, bench.peer(bench.options.sb3, "dqn_predictions", seconds=bench.size(1, 0.1)))]
+    yield ["Task and solver", "mftorch", "Stable-Baselines3", "Times faster"]
+    for task, solver in (("Pendulum-v1", "ppo"), ("CartPole-v1", "q_lambda"), ("CartPole-v1", "fitted")):
+        case = {"task": task, "solver": solver, "seconds": bench.size(1, 0.1)}
+        ours = bench.job("predictions", **case)["rate"]
+        yield [f"{task}, {solver}", *beside(ours, bench.peer(bench.options.sb3, "predictions", **case))]
 
 
 @section

@@ -89,8 +89,9 @@ def rollouts(names: list[str], episodes: int, seconds: float) -> Figures:
     return {name: rate(partial(steps, _trained(name)), seconds) for name in names}
 
 
-def predictions(seconds: float) -> Figures:
-    learner, observation = _trained("CartPole-v1"), gym.make("CartPole-v1").reset(seed=0)[0]
+def predictions(task: str, solver: str, seconds: float) -> Figures:
+    played = mftorch.MFMC(mftorch.Task(task, task), solver=solver, low_steps=3000)
+    learner, observation = _trained(task) if solver == "fitted" else played.fit(), gym.make(task).reset(seed=0)[0]
     return {"rate": rate(lambda: len([learner.predict(observation) for _ in range(100)]), seconds)}
 
 

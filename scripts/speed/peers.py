@@ -54,8 +54,11 @@ def dqn_rollouts(names: list[str], seconds: float) -> Figures:
     return figures
 
 
-def dqn_predictions(seconds: float) -> Figures:
-    model, observation = _dqn(gym.make("CartPole-v1")), gym.make("CartPole-v1").reset(seed=0)[0]
+def predictions(task: str, solver: str, seconds: float) -> Figures:
+    from stable_baselines3 import PPO
+
+    env = gym.make(task)
+    model, observation = PPO("MlpPolicy", env, device="cpu") if solver == "ppo" else _dqn(env), env.reset(seed=0)[0]
     return {"rate": rate(lambda: len([model.predict(observation, deterministic=True) for _ in range(100)]), seconds)}
 
 
