@@ -90,8 +90,11 @@ def rollouts(names: list[str], episodes: int, seconds: float) -> Figures:
 
 
 def predictions(task: str, solver: str, seconds: float) -> Figures:
-    played = mftorch.MFMC(mftorch.Task(task, task), solver=solver, low_steps=3000)
-    learner, observation = _trained(task) if solver == "fitted" else played.fit(), gym.make(task).reset(seed=0)[0]
+    if solver == "fitted":
+        learner = _trained(task)
+    else:
+        learner = mftorch.MFMC(mftorch.Task(task, task), solver=solver, low_steps=3000).fit()
+    observation = gym.make(task).reset(seed=0)[0]
     return {"rate": rate(lambda: len([learner.predict(observation) for _ in range(100)]), seconds)}
 
 
